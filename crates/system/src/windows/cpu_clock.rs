@@ -1,16 +1,16 @@
 //! A thread's CPU time: from its count of cycles where that works, and otherwise in the scheduler's ticks.
 
-use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::sync::LazyLock;
 
-use windows_sys::Win32::Foundation::{FILETIME, HANDLE};
+use windows_sys::Win32::Foundation::HANDLE;
 use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetCurrentThread, GetCurrentThreadId, GetProcessTimes, GetThreadTimes,
-    OpenThread, THREAD_QUERY_LIMITED_INFORMATION,
+    GetCurrentProcess, GetCurrentThread, GetCurrentThreadId, OpenThread,
+    THREAD_QUERY_LIMITED_INFORMATION,
 };
 use windows_sys::Win32::System::WindowsProgramming::QueryThreadCycleTime;
-use windows_sys::core::BOOL;
 
+use super::handles::{Times, owned};
 use crate::clock::{cycle_scale, monotonic};
 
 /// Nanoseconds for each cycle, times 2^62. `None` unless the count keeps time, which under Wine it does not.
@@ -39,20 +39,6 @@ fn by_cycles(thread: HANDLE, scale: u64) -> Option<u64> {
     (done != 0).then(|| ((u128::from(cycles) * u128::from(scale)) >> 62) as u64)
 }
 
-type Place = *mut FILETIME;
-
-fn by_ticks(
-    ask: unsafe extern "system" fn(HANDLE, Place, Place, Place, Place) -> BOOL,
-    subject: HANDLE,
-) -> Option<u64> {
-    let [created, exited, kernel, user] = &mut [FILETIME::default(); 4];
-    // SAFETY: all four places are valid, and a bad handle only fails.
-    let done = unsafe { ask(subject, created, exited, kernel, user) };
-    let ns =
-        |it: &FILETIME| (u64::from(it.dwHighDateTime) << 32 | u64::from(it.dwLowDateTime)) * 100;
-    (done != 0).then(|| ns(kernel) + ns(user))
-}
-
 pub struct CpuClock(Option<OwnedHandle>);
 
 impl CpuClock {
@@ -64,10 +50,9 @@ impl CpuClock {
     }
 
     pub fn for_this_thread() -> Self {
-        // SAFETY: a non-null result is a new handle that nothing else owns.
+        // SAFETY: the call gives a new handle or fails.
         Self(unsafe {
-            let handle = OpenThread(THREAD_QUERY_LIMITED_INFORMATION, 0, GetCurrentThreadId());
-            (!handle.is_null()).then(|| OwnedHandle::from_raw_handle(handle))
+            owned(OpenThread(THREAD_QUERY_LIMITED_INFORMATION, 0, GetCurrentThreadId()))
         })
     }
 
@@ -75,12 +60,12 @@ impl CpuClock {
         let thread = self.0.as_ref()?.as_raw_handle();
         match *SCALE {
             Some(scale) => by_cycles(thread, scale),
-            None => by_ticks(GetThreadTimes, thread),
+            None => Times::of_thread(thread).map(|it| it.cpu),
         }
     }
 }
 
 pub fn process_cpu() -> u64 {
     // SAFETY: the call has no preconditions.
-    by_ticks(GetProcessTimes, unsafe { GetCurrentProcess() }).unwrap_or(0)
+    Times::of_process(unsafe { GetCurrentProcess() }).map_or(0, |it| it.cpu)
 }

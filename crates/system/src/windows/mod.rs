@@ -3,6 +3,7 @@
 pub mod blockings;
 pub mod cpu_clock;
 pub mod files;
+mod handles;
 pub mod imports;
 pub mod processes;
 pub mod signals;

@@ -3,7 +3,7 @@
 
 use std::ffi::{OsString, c_void};
 use std::os::windows::ffi::OsStringExt;
-use std::os::windows::io::{AsRawHandle, FromRawHandle, IntoRawHandle, OwnedHandle};
+use std::os::windows::io::{AsRawHandle, IntoRawHandle, OwnedHandle};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::{FILETIME, HANDLE, INVALID_HANDLE_VALUE};
+use windows_sys::Win32::Foundation::HANDLE;
 use windows_sys::Win32::System::Console::{
     CTRL_BREAK_EVENT, CTRL_C_EVENT, CTRL_CLOSE_EVENT, SetConsoleCtrlHandler,
 };
@@ -19,31 +19,25 @@ use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
 };
 use windows_sys::Win32::System::Threading::{
-    CreateEventA, EVENT_MODIFY_STATE, GetProcessId, GetProcessTimes, INFINITE, OpenEventA,
-    OpenProcess, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE,
-    QueryFullProcessImageNameW, RegisterWaitForSingleObject, SYNCHRONIZATION_SYNCHRONIZE, SetEvent,
-    WT_EXECUTELONGFUNCTION, WT_EXECUTEONLYONCE, WaitForMultipleObjects,
+    CreateEventA, EVENT_MODIFY_STATE, GetProcessId, INFINITE, OpenEventA, OpenProcess,
+    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, QueryFullProcessImageNameW,
+    RegisterWaitForSingleObject, SYNCHRONIZATION_SYNCHRONIZE, SetEvent, WT_EXECUTELONGFUNCTION,
+    WT_EXECUTEONLYONCE, WaitForMultipleObjects,
 };
 use windows_sys::core::BOOL;
+
+use super::handles::{Times, owned};
 
 static SAVE: OnceLock<fn()> = OnceLock::new();
 static IS_CTRL_C_FATAL: AtomicBool = AtomicBool::new(false);
 static IS_CTRL_BREAK_FATAL: AtomicBool = AtomicBool::new(true);
-
-/// # Safety
-/// The handle must be new and nobody else's, unless it stands for a failure.
-unsafe fn owned(handle: HANDLE) -> Option<OwnedHandle> {
-    let is_valid = !handle.is_null() && handle != INVALID_HANDLE_VALUE;
-    // SAFETY: the caller's promise.
-    is_valid.then(|| unsafe { OwnedHandle::from_raw_handle(handle) })
-}
 
 /// As C strings: the event that asks the process to save, and the one that says that it has.
 fn event_names(pid: u32) -> [String; 2] {
     ["save", "saved"].map(|it| format!("Local\\yrs-{it}-{pid}\0"))
 }
 
-/// `save` is called on a thread of the system's, and must not panic. The program runs on meanwhile.
+/// `save` is called on a thread of the system's, and must not panic.
 pub fn call_before(save: fn()) -> Option<()> {
     unsafe extern "system" fn on_request(saved: *mut c_void, _has_timed_out: bool) {
         SAVE.get().inspect(|save| save());
@@ -96,11 +90,12 @@ pub fn announce(pid: u32, timeout: Duration) -> Option<()> {
 }
 
 /// A process keeps its parent's id after that has been given to another, so only its age shows that it is a child.
-fn announce_if_created_since(moment: u64, pid: u32, timeout: Duration) -> Option<()> {
+fn announce_if_created_since(moment: u128, pid: u32, timeout: Duration) -> Option<()> {
     let access = PROCESS_SYNCHRONIZE | PROCESS_QUERY_LIMITED_INFORMATION;
     // SAFETY: the call gives a new handle or fails.
     let process = unsafe { owned(OpenProcess(access, 0, pid)) }?;
-    let created = created_at(&process).filter(|&it| it >= moment)?;
+    let created = Times::of_process(process.as_raw_handle())?.created;
+    (created >= moment).then_some(())?;
     // SAFETY: the names are C strings, and each call gives a new handle or fails.
     let open = |name: String| unsafe {
         owned(OpenEventA(EVENT_MODIFY_STATE | SYNCHRONIZATION_SYNCHRONIZE, 0, name.as_ptr()))
@@ -120,13 +115,6 @@ fn announce_if_created_since(moment: u64, pid: u32, timeout: Duration) -> Option
         WaitForMultipleObjects(2, awaited.as_ptr(), 0, timeout.as_millis() as u32);
     }
     Some(())
-}
-
-fn created_at(process: &OwnedHandle) -> Option<u64> {
-    let [created, exited, kernel, user] = &mut [FILETIME::default(); 4];
-    // SAFETY: the handle is open, and all four places are valid.
-    let done = unsafe { GetProcessTimes(process.as_raw_handle(), created, exited, kernel, user) };
-    (done != 0).then(|| u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime))
 }
 
 /// The programs in a virtual environment's `Scripts` start the real Python as a child, which dies with them.
