@@ -96,10 +96,7 @@ wrappers! {
     c"pthread_cond_timedwait", true:
     fn(condition: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, deadline: *const timespec) -> c_int, |call| {
         // SAFETY: it has been checked to be the GIL's.
-        let outcome = |_| match unsafe { gil::is_locked(condition.addr()) } {
-            true => Outcome::Unfinished,
-            false => Outcome::Woken,
-        };
+        let outcome = |_| unsafe { gil_outcome(condition.addr()) };
         match is_gil_condition(condition, 0) {
             true => timed((Cause::Gil, condition.addr()), call, outcome),
             false => call(),

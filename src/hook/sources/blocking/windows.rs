@@ -116,10 +116,7 @@ fn wait_on_condition(object: usize, milliseconds: u32, call: impl FnOnce() -> u3
     if object == released {
         end_unexplained();
         // SAFETY: it has been found to be the GIL's.
-        wait((Cause::Gil, condition), call, |_| match unsafe { gil::is_locked(condition) } {
-            true => Outcome::Unfinished,
-            false => Outcome::Woken,
-        })
+        wait((Cause::Gil, condition), call, |_| unsafe { gil_outcome(condition) })
     } else if object == taken {
         wait((Cause::Gil, condition + CONDITION_BYTES), call, |_| Outcome::Unfinished)
     } else {

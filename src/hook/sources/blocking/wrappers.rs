@@ -93,6 +93,15 @@ pub fn bookkeep(work: impl FnOnce(&Arc<RegisteredThread>)) {
     errno::set_errno(errno);
 }
 
+/// Of one turn of waiting for the GIL.
+///
+/// # Safety
+/// `condition` must be the GIL's.
+pub unsafe fn gil_outcome(condition: usize) -> Outcome {
+    // SAFETY: the caller's promise.
+    if unsafe { gil::is_locked(condition) } { Outcome::Unfinished } else { Outcome::Woken }
+}
+
 pub fn own_state() -> usize {
     // SAFETY: it only reads a value of this thread's, and gives null once Python has finalized.
     unsafe { ffi::PyGILState_GetThisThreadState() }.addr()
@@ -218,6 +227,8 @@ macro_rules! wrappers {
                 static REAL: AtomicUsize = AtomicUsize::new(0);
                 unsafe extern "C-unwind" fn wrapper($($argument: $Type),*) -> $Result {
                     type Real = unsafe extern "C-unwind" fn($($Type),*) -> $Result;
+                    // Our caller has read its import slot, which was written after `REAL`. ARM keeps that order only if told to.
+                    std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
                     // SAFETY: it is the function of this name, and our caller meant these arguments
                     // for it.
                     let real = || unsafe { std::mem::transmute::<usize, Real>(REAL.load(Relaxed))($($argument),*) };
