@@ -2,19 +2,25 @@
 
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
+use std::time::Duration;
 
+use pyo3::Python;
 use yrs_system::termination;
 
 use super::arguments::number;
 use super::ending::{self, TIMEOUT};
 use super::results::{HAS_HAD_CHILD, Results};
-use super::saver::saver;
+use super::saver::{Saver, saver};
+use crate::background::background;
 use crate::hook::cpython::intercept::{Call, Interceptor};
 use crate::hook::cpython::objects::wide_int;
 use crate::hook::cpython::panics::contain;
 
 /// `os.kill` sends these to a console, and terminates the process for any other number.
 const CONSOLE_EVENTS: [i128; 2] = [0, 1];
+
+const UNTIL_TERMINATED: Duration = Duration::from_secs(2);
 
 pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 4] = [
     (c"_signal", c"signal", |call| {
@@ -41,8 +47,22 @@ pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 4] = [
 pub fn save_before_termination() {
     termination::call_before(|| {
         ending::hurry();
-        contain(|| saver().into_iter().for_each(|it| it.run(Results::conclude)));
+        contain(|| saver().into_iter().for_each(save_with_program_stopped));
     });
+}
+
+/// The program is as good as dead, so it must not go on while the save is made. A helper takes the GIL, and keeps it until
+/// the process ends. If that has not happened some time after the save, terminating has failed.
+fn save_with_program_stopped(saver: &'static Saver) {
+    let (saving, saved) = mpsc::channel::<()>();
+    let keep_gil = move |_: Python<'_>| {
+        let _ = saved.recv();
+        std::thread::sleep(UNTIL_TERMINATED);
+    };
+    let switcher = &background().switcher;
+    switcher.start(&background().helpers, || _ = switcher.in_python(keep_gil));
+    saver.run(Results::conclude);
+    drop(saving);
 }
 
 fn announce(call: &Call<'_>, pid: Option<u32>) {

@@ -53,6 +53,28 @@ def test_a_child_saves_before_it_is_terminated_and_has_the_usual_status(python, 
     assert (done.stdout, leaves()) == (f"{status}\n", 2)
 
 
+def test_a_child_does_no_more_work_while_it_saves():
+    worker = """
+    import mmap, time
+    for number in range(60_000): exec(f"def f{number}(): pass\\nf{number}()")
+    clock = mmap.mmap(-1, 32, "yrs-test-clock")
+    print("ready", flush=True)
+    while True: clock[:] = b"%32f" % time.time()
+    """
+    source = """
+    import mmap, subprocess, sys, time
+    clock = mmap.mmap(-1, 32, "yrs-test-clock")
+    child = subprocess.Popen([sys.executable, "worker.py"], stdout=subprocess.PIPE)
+    child.stdout.readline(), time.sleep(0.1)
+    began = time.time()
+    child.kill()
+    print((float(clock[:]) - began) / (time.time() - began))
+    """
+    write("worker.py", worker)
+    done = cli("run", "--children", "-o", "a.prof", write("app.py", source))
+    assert float(done.stdout) < 0.5 and "2 of 2 processes saved" in done.stderr
+
+
 def test_a_process_that_terminates_itself_has_saved():
     source = "import os\ndef leaf(): os.kill(os.getpid(), 7)\nleaf()"
     cli("run", "-o", "a.prof", "-c", source, status=7)
