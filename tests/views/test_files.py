@@ -67,6 +67,15 @@ def test_merging_does_not_depend_on_order(saved):
     assert calls("leaf", (saved + b + c).func_stats()) == 9
 
 
+def test_a_file_from_windows_reads_the_same_anywhere():
+    path = DATA / "version-1-windows.prof"
+    first = yrs.load(path).findings()[0]
+    assert (first.kind, first.function, first.module) == ("lock", "refresh", r"C:\my café\größe.py")
+    table, mine = (cli("show", path, "--by", "function", *it).stdout for it in ([], ["--mine"]))
+    assert r" json\encoder.py:185" in table
+    assert re.findall(r" (\S+\.py):", mine) == ["größe.py"] * 3
+
+
 def test_a_file_of_format_version_1_opens_whole():
     profile = yrs.load(DATA / "version-1.prof")
     expected = {"main": 1, "Part.solve": 4, "fetch": 1, "setup": 1}
