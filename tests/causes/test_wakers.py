@@ -390,7 +390,7 @@ def test_a_producer_that_a_full_stream_holds_back_waits_for_the_consumer(folder)
     """
     cli("run", "-o", "a.prof", write("app.py", source))
     profile = yrs.load("a.prof")
-    first = profile.findings()[0]
+    first, *_ = (it for it in profile.findings() if it.kind != "imports")
     assert first.function == "store" and first.seconds > 0.55
     assert sum(it.share for it in profile.breakdown() if it.kind == "unknown") < 0.02
 

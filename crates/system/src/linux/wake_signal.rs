@@ -15,8 +15,9 @@ pub const THREAD_NAME: &CStr = c"yrs:doorbell";
 const SIGNAL: c_int = 61;
 /// Sent in `si_errno`, to tell a wake signal from the program's own use of the signal.
 const MARK: c_int = 0x0079_7273;
-/// Sent in `si_code` for the same purpose, since qemu clears `si_errno`. Any negative code that fits 16 bits gets through.
-const CODE: c_int = -0x7973;
+/// Sent in `si_code` for the same purpose, since qemu clears `si_errno`. No program gets this code from anyone else, and
+/// one that the kernel does not know would not get through qemu.
+const CODE: c_int = libc::SI_DETHREAD;
 
 /// The kernel's record of a queued signal.
 #[repr(C)]
