@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import YRS, checked_json, cli, tool, wait_until, write
+from helpers import EMULATOR, YRS, checked_json, cli, tool, wait_until, write
 
 import yappi_rs as yrs
 
@@ -42,6 +42,11 @@ STARTS = {
 }
 
 
+def need_to_read_memory():
+    if EMULATOR == "qemu":
+        pytest.skip("seen from outside, the process is qemu and not Python")
+
+
 class Target:
     def __init__(self, process, source):
         self.process, self.pid, self._lines = process, process.pid, source.splitlines()
@@ -63,6 +68,8 @@ class Target:
 @contextlib.contextmanager
 def running(source, how="paused", *options, **settings):
     """Gives it once it has called `ready`. It must write nothing to stderr."""
+    if how == "plain":
+        need_to_read_memory()
     listen = "import yappi_rs as yrs; yrs.listen()\n" if how == "listening" else ""
     source = PRELUDE + listen + textwrap.dedent(source)
     command = [*STARTS[how], *options, write("app.py", source)]
@@ -81,6 +88,7 @@ def running(source, how="paused", *options, **settings):
 
 
 def dump(pid):
+    need_to_read_memory()
     document = checked_json(cli("dump", pid, "--json").stdout)
     return document | {"by_name": {it["thread_name"]: it for it in document["threads"]}}
 

@@ -7,11 +7,12 @@ import sys
 
 import pytest
 from helpers import cli, has_gil, wait_until
-from targets import can_listen, dump, dump_when, names, needs_debugger, running
+from targets import can_listen, dump, dump_when, names, need_to_read_memory, needs_debugger, running
 
 from yappi_rs import _core
 
 pytestmark = [can_listen, pytest.mark.usefixtures("folder")]
+setup_function = need_to_read_memory
 
 
 @pytest.fixture(params=["run", "paused", "listening", "plain"])
