@@ -68,12 +68,16 @@ fn unlock(mutex: *mut c_void, call: impl FnOnce()) {
     if mutex.addr() != condition + CONDITION_BYTES || gil_holder() != own_state() {
         return call();
     }
+    // SAFETY: it has been found to be the GIL's.
+    let has_taken_gil = unsafe { gil::is_locked(condition) };
+    if has_taken_gil {
+        end_unexplained();
+    }
+    // The timeline goes by the count of blockings, which must be up to date.
     if MIN_TIMELINE_NS.load(Relaxed) != 0 {
         bookkeep(|waits| waits.note_handover());
     }
-    // SAFETY: it has been found to be the GIL's.
-    if unsafe { gil::is_locked(condition) } {
-        end_unexplained();
+    if has_taken_gil {
         // SAFETY: as above.
         unsafe { note_attached(condition) };
         return call();
