@@ -136,11 +136,14 @@ fn measure(py: Python<'_>, budget: &Budget) {
     let overhead = engine().store().filter(|_| is_in_burst).map(|it| it.overhead(py));
     let (now, is_priced, mut measured) =
         (usage(), engine().price().is_some(), budget.measured.lock());
-    let cpu = now.cpu.saturating_sub(std::mem::replace(&mut measured.usage, now).cpu) as f64;
+    let before = std::mem::replace(&mut measured.usage, now);
+    let cpu = now.cpu.saturating_sub(before.cpu) as f64;
+    // On Windows the process's CPU time moves in ticks, and most measurings fall between two.
+    let most = cpu.max(now.wall.saturating_sub(before.wall) as f64);
     let hooks = match std::mem::replace(&mut measured.overhead, overhead).zip(overhead) {
         Some((before, after)) if is_priced => {
             (after.saturating_sub(before) as f64 * COST_PER_METERED + cpu * UNMETERED_SHARE)
-                .min(cpu)
+                .min(most)
         }
         Some(_) => cpu * UNPRICED_SHARE,
         None => 0.0,
