@@ -36,6 +36,7 @@ fine_cpu_clock = pytest.mark.skipif(os.name == "nt", reason="Python's CPU clocks
 
 #: "Wine" or "qemu", as `tools/emulate.py` says.
 EMULATOR = os.environ.get("YRS_EMULATOR")
+our_fine_cpu_clock = pytest.mark.skipif(EMULATOR == "Wine", reason="all its CPU clocks tick slowly")
 builds_extensions = pytest.mark.skipif(bool(EMULATOR), reason="the emulator has no C compiler")
 
 CAUSES = "gil", "lock", "sleep", "preempted", "parked", "io"
@@ -195,7 +196,14 @@ def execute(*command, status=0, **settings):
     return done
 
 
+def need_to_read_memory():
+    if EMULATOR == "qemu":
+        pytest.skip("seen from outside, the process is qemu and not Python")
+
+
 def cli(*arguments, **settings):
+    if arguments[:1] == ("dump",):
+        need_to_read_memory()
     return execute(*YRS, *arguments, **settings)
 
 

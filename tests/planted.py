@@ -311,7 +311,7 @@ def a_pipeline_with_a_heartbeat():
 
     def consume():
         while items.get():
-            spin(0.001)
+            sum(range(50_000))
 
     threads = [threading.Thread(target=it) for it in (beat, consume)]
     [it.start() for it in threads]

@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import EMULATOR, YRS, checked_json, cli, tool, wait_until, write
+from helpers import YRS, checked_json, cli, need_to_read_memory, tool, wait_until, write
 
 import yappi_rs as yrs
 
@@ -40,11 +40,6 @@ STARTS = {
     "listening": [sys.executable],
     "plain": [sys.executable],
 }
-
-
-def need_to_read_memory():
-    if EMULATOR == "qemu":
-        pytest.skip("seen from outside, the process is qemu and not Python")
 
 
 class Target:
@@ -88,7 +83,6 @@ def running(source, how="paused", *options, **settings):
 
 
 def dump(pid):
-    need_to_read_memory()
     document = checked_json(cli("dump", pid, "--json").stdout)
     return document | {"by_name": {it["thread_name"]: it for it in document["threads"]}}
 

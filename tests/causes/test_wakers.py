@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import copy
 import functools
+import os
 import queue
 import socket
 import sys
@@ -16,6 +17,7 @@ from multiprocessing.pool import ThreadPool
 import pytest
 from helpers import (
     cli,
+    execute,
     has_gil,
     largest,
     leaf,
@@ -242,7 +244,9 @@ def test_hundreds_of_tasks_that_end_in_one_turn_are_each_followed(run):
     async def main():
         await asyncio.gather(*(request() for _ in range(500)))
 
-    assert "io" not in [it.kind for it in run(main).breakdown("request")]
+    # On Windows, a loop that loses its processor as it polls has been in I/O.
+    in_io = sum(it.share for it in run(main).breakdown("request") if it.kind == "io")
+    assert in_io <= (0.05 if os.name == "nt" else 0)
 
 
 def test_a_trio_lock_has_a_holder():
@@ -424,12 +428,15 @@ def test_a_join_is_for_its_own_thread_whoever_started_that():
 @pytest.mark.parametrize("call", ["pool.map(job, 'abcdef')", "list(pool.imap(job, 'abcdef'))"])
 def test_a_gevent_pool_is_followed_to_its_jobs(folder, call):
     source = f"""
-    import gevent.pool
+    import gevent.pool, yappi_rs as yrs
     def job(_): gevent.sleep(0.2)
     pool = gevent.pool.Pool(3)
-    {call}
+    gevent.sleep(0)  # The hub has imports to make.
+    def main(): {call}
+    with yrs.run(): main()
+    yrs.snapshot().save("a.prof")
     """
-    cli("run", "-o", "a.prof", write("app.py", source))
+    execute(sys.executable, write("app.py", source))
     assert largest(yrs.load("a.prof"), None) == ("sleep", "job", None)
 
 

@@ -6,8 +6,8 @@ import signal
 import sys
 
 import pytest
-from helpers import cli, has_gil, wait_until
-from targets import can_listen, dump, dump_when, names, need_to_read_memory, needs_debugger, running
+from helpers import cli, has_gil, need_to_read_memory, wait_until
+from targets import can_listen, dump, dump_when, names, needs_debugger, running
 
 from yappi_rs import _core
 

@@ -9,7 +9,19 @@ import sys
 import time
 
 import pytest
-from helpers import DATA, cli, leaf, nodes, profile_of, repeat, row, show, spin, write
+from helpers import (
+    DATA,
+    cli,
+    leaf,
+    nodes,
+    our_fine_cpu_clock,
+    profile_of,
+    repeat,
+    row,
+    show,
+    spin,
+    write,
+)
 
 import yappi_rs as yrs
 
@@ -48,6 +60,7 @@ def folded(path, name):
     return sum(int(ns) for stack, ns in lines if stack.split(";")[-1].startswith(f"{name} ("))
 
 
+@our_fine_cpu_clock
 def test_it_is_a_part_of_each_rows_cpu_time(saved):
     stats = saved.func_stats()
     for it in stats:

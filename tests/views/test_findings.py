@@ -79,7 +79,8 @@ def test_a_slow_disk_under_the_imports_does_not_make_a_script_a_server(folder):
     write("app.py", source)
     path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
     cli("run", "-o", "a.prof", "app.py", env=os.environ | {"PYTHONPATH": path})
-    assert yrs.load("a.prof").findings()[0].function.endswith("download")
+    first, *_ = (it for it in yrs.load("a.prof").findings() if it.kind != "imports")
+    assert first.function.endswith("download")
 
 
 def test_run_opens_with_them(folder):

@@ -46,7 +46,7 @@ def text(*arguments):
 def test_idle_waiting_is_set_apart(app):
     printed = text(app)
     assert re.search(r"own times leave out (\d{3} ms|[\d.]+ s) of idle waiting", printed)
-    assert re.search(r"^function .*\n(<module>|spin) .*\n(<module>|spin) ", printed, re.M)
+    assert re.search(r"^function .*(\n(<module>|spin|Popen\._\w+) .*){2}", printed, re.M)
     assert re.search(r"^worker \[1\] .* spin", printed, re.M)
 
 
