@@ -6,12 +6,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use pyo3::Python;
-use yrs_system::termination;
+use yrs_system::termination::{self, EndedBy};
 
 use super::arguments::number;
 use super::ending::{self, TIMEOUT};
 use super::results::{HAS_HAD_CHILD, Results};
-use super::saver::{Saver, saver};
+use super::saver::saver;
 use crate::background::background;
 use crate::hook::cpython::intercept::{Call, Interceptor};
 use crate::hook::cpython::objects::wide_int;
@@ -20,7 +20,7 @@ use crate::hook::cpython::panics::contain;
 /// `os.kill` sends these to a console, and terminates the process for any other number.
 const CONSOLE_EVENTS: [i128; 2] = [0, 1];
 
-const UNTIL_TERMINATED: Duration = Duration::from_secs(2);
+const KEEP_GIL_AFTER_SAVE: Duration = Duration::from_secs(2);
 
 pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 4] = [
     (c"_signal", c"signal", |call| {
@@ -45,24 +45,28 @@ pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 4] = [
 ];
 
 pub fn save_before_termination() {
-    termination::call_before(|| {
+    termination::call_before(|ended_by| {
         ending::hurry();
-        contain(|| saver().into_iter().for_each(save_with_program_stopped));
+        contain(|| {
+            let Some(saver) = saver() else { return };
+            // An exit function may need the GIL, so nothing must be holding it when those run.
+            let _until_saved = (ended_by == EndedBy::Termination).then(stop_python_code);
+            saver.run(Results::conclude);
+        });
     });
 }
 
 /// The program is as good as dead, so it must not go on while the save is made. A helper takes the GIL, and keeps it until
-/// the process ends. If that has not happened some time after the save, terminating has failed.
-fn save_with_program_stopped(saver: &'static Saver) {
-    let (saving, saved) = mpsc::channel::<()>();
+/// some time after the result is dropped. If the process is still there by then, terminating it has failed.
+fn stop_python_code() -> mpsc::Sender<()> {
+    let (saving, saved) = mpsc::channel();
     let keep_gil = move |_: Python<'_>| {
         let _ = saved.recv();
-        std::thread::sleep(UNTIL_TERMINATED);
+        std::thread::sleep(KEEP_GIL_AFTER_SAVE);
     };
     let switcher = &background().switcher;
     switcher.start(&background().helpers, || _ = switcher.in_python(keep_gil));
-    saver.run(Results::conclude);
-    drop(saving);
+    saving
 }
 
 fn announce(call: &Call<'_>, pid: Option<u32>) {

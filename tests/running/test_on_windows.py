@@ -12,6 +12,7 @@ from helpers import (
     calls,
     cli,
     execute,
+    has_gil,
     profile_of,
     spin,
     windows_only,
@@ -53,6 +54,7 @@ def test_a_child_saves_before_it_is_terminated_and_has_the_usual_status(python, 
     assert (done.stdout, leaves()) == (f"{status}\n", 2)
 
 
+@pytest.mark.skipif(not has_gil(), reason="needs the GIL")
 def test_a_child_does_no_more_work_while_it_saves():
     worker = """
     import mmap, time

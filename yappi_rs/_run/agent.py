@@ -66,7 +66,7 @@ def start(plan: dict[str, Any], arrival: str, imported_before: set[str]) -> None
     atexit.register(_core.at_exit)  # Registered first, so run last.
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_core.after_fork_in_child)
-    if request["budget"]:
+    if request["budget"] or os.name == "nt":  # There a helper stops a process that is terminated.
         _background.prepare()
     if not plan["listens"]:
         switch("never")

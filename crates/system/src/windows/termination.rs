@@ -28,7 +28,16 @@ use windows_sys::core::BOOL;
 
 use super::handles::{Times, owned};
 
-static SAVE: OnceLock<fn()> = OnceLock::new();
+/// What ends the process once it has saved.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EndedBy {
+    /// `TerminateProcess`, which runs none of the process's code.
+    Termination,
+    /// `ExitProcess`, which runs the exit functions of its libraries.
+    ConsoleEvent,
+}
+
+static SAVE: OnceLock<fn(EndedBy)> = OnceLock::new();
 static IS_CTRL_C_FATAL: AtomicBool = AtomicBool::new(false);
 static IS_CTRL_BREAK_FATAL: AtomicBool = AtomicBool::new(true);
 
@@ -38,9 +47,9 @@ fn event_names(pid: u32) -> [String; 2] {
 }
 
 /// `save` is called on a thread of the system's, and must not panic.
-pub fn call_before(save: fn()) -> Option<()> {
+pub fn call_before(save: fn(EndedBy)) -> Option<()> {
     unsafe extern "system" fn on_request(saved: *mut c_void, _has_timed_out: bool) {
-        SAVE.get().inspect(|save| save());
+        SAVE.get().inspect(|save| save(EndedBy::Termination));
         // SAFETY: it is the event below, which is never closed.
         unsafe { SetEvent(saved) };
     }
@@ -75,7 +84,7 @@ extern "system" fn on_console_event(event: u32) -> BOOL {
         CTRL_BREAK_EVENT => IS_CTRL_BREAK_FATAL.load(Relaxed),
         other => other == CTRL_CLOSE_EVENT,
     };
-    SAVE.get().filter(|_| is_fatal).inspect(|save| save());
+    SAVE.get().filter(|_| is_fatal).inspect(|save| save(EndedBy::ConsoleEvent));
     0
 }
 
