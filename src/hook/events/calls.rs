@@ -109,6 +109,10 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         if is_watched {
             follow_before_entry(state, &active, trigger, frame);
         }
+        let has_no_caller = state.frames().nth(1).is_none();
+        if has_no_caller {
+            active.thread.lock(state.py).before_greenlet_root = None;
+        }
         if traits.has(Traits::MUTES) {
             let mut live = active.thread.lock(state.py);
             live.set_steady_at(None);
@@ -123,7 +127,7 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
             end_if_dying(state, &active);
             return Some(info);
         }
-        if !traits.has(Traits::RESUMABLE) && state.frames().nth(1).is_none() {
+        if !traits.has(Traits::RESUMABLE) && has_no_caller {
             spawns::follow_greenlet(state, &active, info.function());
         }
         let function = info.function();

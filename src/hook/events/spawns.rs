@@ -157,14 +157,12 @@ fn set_job_labels(state: State<'_>, job: Labels) -> Option<()> {
 pub fn follow_greenlet(state: State<'_>, active: &Active, function: FunctionId) -> Option<()> {
     let may_ask = active.thread.lock(state.py).may_use_greenlet;
     let (top, codes) = may_ask.then(|| greenlet::gevent_spawner(state))??;
-    let is_preparing = active.tables.catalog.functions.get(function).prepares_greenlet();
-    let mut live = active.thread.lock(state.py);
-    live.before_greenlet_root = is_preparing.then(|| state.context_version());
-    if is_preparing {
+    if active.tables.catalog.functions.get(function).prepares_greenlet() {
+        let mut live = active.thread.lock(state.py);
+        live.before_greenlet_root = Some(state.context_version());
         live.set_steady_at(None);
         return None;
     }
-    drop(live);
     let known = |code| {
         let info = active.tables.codes.get(code).filter(|it| !it.traits().has(Traits::HIDDEN))?;
         Some((code, info.function()))
