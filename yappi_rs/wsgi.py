@@ -87,8 +87,6 @@ class _Files:
 class _StreamedBody:
     """Tells the request when its response has ended, and when its work has."""
 
-    __slots__ = ("_body", "_request")
-
     def __init__(self, request: _core.Request, body: Iterable[bytes]) -> None:
         self._request, self._body = request, body
 
@@ -127,8 +125,6 @@ class _StreamedBody:
 
 class _RecordedBody(_StreamedBody):
     """Also books the body's work to the request, which one that is only timed does without."""
-
-    __slots__ = ()
 
     def _chunks(self) -> Iterator[bytes]:
         request, chunks = self._request, None

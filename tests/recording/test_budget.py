@@ -1,6 +1,8 @@
 """A budget times every request, records some of them whole, and says which figures are which."""
 
 import asyncio
+import contextlib
+import itertools
 import os
 import sqlite3
 import sys
@@ -216,6 +218,35 @@ def test_only_recorded_requests_have_profiles_of_their_own():
     profile = profile_of(lambda: through_wsgi(**options), budget=0.02)
     assert len(given) == stats_of("job", profile).nrecorded < MANY
     assert {calls("leaf", it.func_stats()) for it in given} == {300}
+
+
+@pytest.mark.parametrize("ending", ["exhausted", "raises", "closed early", "dropped"])
+def test_a_timed_response_is_counted_once_and_closed_once_however_it_ends(ending):
+    class Body:
+        def __iter__(self):
+            yield b"first"
+            if ending == "raises":
+                raise OSError
+
+        def close(self):
+            closed.append(self)
+
+    def view(_, start_response):
+        start_response("200 OK", [])
+        return Body()
+
+    def serve():
+        for _ in range(20_000):
+            body = app({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, lambda *_: None)
+            with contextlib.suppress(OSError):
+                chunks.extend(itertools.islice(body, 1 if ending == "closed early" else None))
+            if ending != "dropped":
+                body.close()
+
+    app, chunks, closed = wsgi.ProfileMiddleware(view, start=False), [], []
+    (stats,) = (it for it in profile_of(serve, budget=0.0001).tag_stats() if it.tag)
+    assert stats.count == len(chunks) == 20_000 > stats.nrecorded
+    assert len(closed) == (0 if ending == "dropped" else 20_000)
 
 
 def test_the_programs_own_start_is_exact_under_the_budget_of_yrs_run(folder):

@@ -173,9 +173,9 @@ impl Request {
                 routes::template(state, tagger, (kind, description, arrived), noted)?
             }
         };
-        match template {
-            Some(template) => Ok(tagger.admit_route(method(kind, description), template.parts())),
-            None => self.tag_without_route(state),
+        match template.parts() {
+            [[], []] => self.tag_without_route(state),
+            parts => Ok(tagger.admit_route(method(kind, description), parts)),
         }
     }
 

@@ -11,7 +11,7 @@ use yrs_recorder::PathShape;
 
 use super::tagger::{Tagger, call_helper};
 use crate::hook::cpython::lookups::find_in;
-use crate::hook::cpython::objects::{item, or_none, stored_attribute};
+use crate::hook::cpython::objects::{item, or_none, stored_attribute, text};
 use crate::hook::cpython::{Fallible, State, strings};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -127,27 +127,27 @@ fn with_dispatched_prefix<'py>(
 }
 
 #[cold]
-pub fn aiohttp_template<'py>(request: &Object<'py>) -> Option<Template<'py>> {
-    let route = find_in(request, &AIOHTTP_ROUTES)?.cast_into().ok();
-    route.filter(|it| !bytes(Some(it)).is_empty()).map(Template::of)
+pub fn aiohttp_template<'py>(request: &Object<'py>) -> Template<'py> {
+    let route = find_in(request, &AIOHTTP_ROUTES).and_then(|it| text(&it));
+    Template { prefix: route.unwrap_or_default().as_bytes().to_vec().into(), route: None }
 }
 
-/// Of a WSGI or ASGI request that has a route. `noted` gives the framework's own object for the request.
+/// Of a WSGI or ASGI request. It is empty if there is no route. `noted` gives the framework's own object for the request.
 pub fn template<'py>(
     state: State<'py>,
     tagger: &Tagger,
     (kind, description, arrived): (RequestKind, &Object<'py>, Option<&Bound<'py, PyString>>),
     noted: impl FnOnce() -> Option<Object<'py>>,
-) -> Fallible<Option<Template<'py>>> {
+) -> Fallible<Template<'py>> {
     let mut mounts = None;
     if kind == RequestKind::Asgi && item(description, &strings().endpoint).is_some() {
         if let Some(route) = starlette_route(description) {
-            return Ok(Some(Template::of(route)));
+            return Ok(Template::of(route));
         }
         let route;
         [mounts, route] = search_starlette_routes(state, tagger, description, arrived)?;
         if !bytes(route.as_ref()).is_empty() {
-            return Ok(Some(Template { prefix: bytes(mounts.as_ref()).to_vec().into(), route }));
+            return Ok(Template { prefix: bytes(mounts.as_ref()).to_vec().into(), route });
         }
     }
     let (mounts, matched) = (bytes(mounts.as_ref()), |request| matched_by(&request));
@@ -155,8 +155,7 @@ pub fn template<'py>(
         .or_else(|| item(description, &strings().werkzeug_request).and_then(matched))
         .or_else(|| calling_django_requests(state).find_map(matched));
     let Some(Matched { start, route, path: inner_path }) = found else {
-        let only_mounts = || Template { prefix: mounts.to_vec().into(), route: None };
-        return Ok((!mounts.is_empty()).then(only_mounts));
+        return Ok(Template { prefix: mounts.to_vec().into(), route: None });
     };
     let (path, root) = match kind {
         RequestKind::Wsgi => (arrived.cloned(), None),
@@ -171,7 +170,7 @@ pub fn template<'py>(
         true => start.as_bytes().into(),
         false => whole_prefix(mounts, path, inner_path, start).into(),
     };
-    Ok(Some(Template { prefix, route: Some(route) }))
+    Ok(Template { prefix, route: Some(route) })
 }
 
 /// The usual case, in which no mount has been passed and the route has put itself in the scope.
