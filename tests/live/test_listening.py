@@ -38,10 +38,10 @@ SIGNAL = 61
 SERIALS = itertools.count(10)
 
 
-def ring(pid, serial=None):
+def ring(pid, serial=None, mark=0x797273, code=-7):
     """As a client does, so that the process connects to `ADDRESS`."""
     serial = serial or next(SERIALS)
-    record = struct.pack("iii12xQ96x", SIGNAL, 0x797273, -1, CLIENT << 16 | serial)
+    record = struct.pack("iii12xQ96x", SIGNAL, mark, code, CLIENT << 16 | serial)
     number = {"x86_64": 297, "aarch64": 240}[os.uname().machine]
     assert ctypes.CDLL(None).syscall(number, pid, listener_thread(pid), SIGNAL, record) == 0
 
@@ -88,6 +88,13 @@ def test_garbage_gets_no_answer_and_stalled_clients_hold_nobody_up():
         assert attach(target.pid, seconds=0.1).thread_stats()
         wait_until(lambda: len(threads_of(target.pid)) == 3)
         assert target.ask("is_hooked()") is False
+
+
+def test_a_signal_whose_errno_an_emulator_has_cleared_is_still_a_clients():
+    with running("serve()") as target, own_socket() as listener:
+        ring(target.pid, mark=0)
+        with listener.accept()[0]:
+            assert target.ask("1 + 1") == 2
 
 
 def test_a_client_that_rings_again_is_called_once():

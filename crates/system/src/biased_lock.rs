@@ -23,7 +23,8 @@ impl BiasedLock {
         self.is_taken.load(Relaxed)
     }
 
-    /// For an owner. If this gives `false` an alert is raised, and the lock is held only after [`Self::give_way`].
+    /// Sets the owners' flag. `false` means that an alert is up, and the lock is then held only after [`Self::give_way`].
+    #[must_use]
     #[inline(always)]
     pub fn take_as_owner(&self) -> bool {
         self.is_taken.store(true, Relaxed);

@@ -13,10 +13,11 @@ use crate::signals::set_of;
 pub const THREAD_NAME: &CStr = c"yrs:doorbell";
 /// Near the top of the real-time signals, and below those that Valgrind and Java take.
 const SIGNAL: c_int = 61;
-/// Sent in `si_errno`, to tell a wake signal from the program's own use of the signal.
+/// Sent in `si_errno`, to tell a wake signal from the program's own use of the signal. The process may have an
+/// earlier release, which would be killed by a signal that lacked this.
 const MARK: c_int = 0x0079_7273;
-/// Sent in `si_code` for the same purpose, since qemu clears `si_errno`. No program gets this code from anyone else, and
-/// one that the kernel does not know would not get through qemu.
+/// Sent in `si_code` for the same purpose, since qemu clears `si_errno`. The kernel uses this code only inside `execve`.
+/// A code of our own would not do: qemu leaves the record's padding unset, which the kernel then refuses.
 const CODE: c_int = libc::SI_DETHREAD;
 
 /// The kernel's record of a queued signal.

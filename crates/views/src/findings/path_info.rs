@@ -178,7 +178,7 @@ impl FunctionTable {
         if info.work == UNNAMED && !is_runner {
             (info.work, info.is_long_lived) = (it.whole, it.is_long_lived);
         }
-        // The files that an import reads are no polling by whoever imports.
+        // A short import is not a part of its caller's long-lived wait.
         info.is_long_lived &= !it.is_importer || it.is_long_lived;
         if it.is_importer && info.import.is_none() {
             info.import =
