@@ -36,14 +36,20 @@ fine_cpu_clock = pytest.mark.skipif(os.name == "nt", reason="Python's CPU clocks
 
 #: "Wine" or "qemu", as `tools/emulate.py` says.
 EMULATOR = os.environ.get("YRS_EMULATOR")
-our_fine_cpu_clock = pytest.mark.skipif(EMULATOR == "Wine", reason="all its CPU clocks tick slowly")
+not_under_wines_clock = pytest.mark.skipif(EMULATOR == "Wine", reason="its CPU clocks all tick")
 builds_extensions = pytest.mark.skipif(bool(EMULATOR), reason="the emulator has no C compiler")
 
 CAUSES = "gil", "lock", "sleep", "preempted", "parked", "io"
 
 
+def not_under_qemu(reason):
+    return pytest.mark.skipif(EMULATOR == "qemu", reason=f"under qemu, {reason}")
+
+
 def tool(*names):
     """An outside program. CI installs them all, and sets the variable so that none is skipped."""
+    if EMULATOR and names[0] == "cc":
+        pytest.skip("the emulator has no C compiler")
     if path := next(filter(None, map(shutil.which, names)), None):
         return path
     if os.environ.get("YRS_REQUIRE_TOOLS"):
@@ -196,14 +202,14 @@ def execute(*command, status=0, **settings):
     return done
 
 
-def need_to_read_memory():
+def skip_if_memory_is_qemus():
     if EMULATOR == "qemu":
         pytest.skip("seen from outside, the process is qemu and not Python")
 
 
 def cli(*arguments, **settings):
     if arguments[:1] == ("dump",):
-        need_to_read_memory()
+        skip_if_memory_is_qemus()
     return execute(*YRS, *arguments, **settings)
 
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from helpers import (
+    EMULATOR,
     profile_of,
     repeat,
 )
@@ -14,6 +15,9 @@ MANY = 5000
 
 if sys.version_info < (3, 12):
     pytest.skip("needs sys.monitoring", allow_module_level=True)
+if EMULATOR:
+    reason = "the emulator's own pauses pass for computing, and one of them keeps a function on"
+    pytest.skip(reason, allow_module_level=True)
 
 
 def tiny():

@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import YRS, checked_json, cli, need_to_read_memory, tool, wait_until, write
+from helpers import YRS, checked_json, cli, skip_if_memory_is_qemus, tool, wait_until, write
 
 import yappi_rs as yrs
 
@@ -64,7 +64,7 @@ class Target:
 def running(source, how="paused", *options, **settings):
     """Gives it once it has called `ready`. It must write nothing to stderr."""
     if how == "plain":
-        need_to_read_memory()
+        skip_if_memory_is_qemus()
     listen = "import yappi_rs as yrs; yrs.listen()\n" if how == "listening" else ""
     source = PRELUDE + listen + textwrap.dedent(source)
     command = [*STARTS[how], *options, write("app.py", source)]

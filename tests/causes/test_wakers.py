@@ -358,7 +358,7 @@ def poll_task():
     async def main():
         task = asyncio.create_task(asyncio.to_thread(slow))
         while not task.done():
-            await asyncio.wait([task], timeout=0.03)
+            await asyncio.wait([task], timeout=0.15)  # Seldom just as the task ends.
 
     asyncio.run(main())
 

@@ -6,13 +6,13 @@ import signal
 import sys
 
 import pytest
-from helpers import cli, has_gil, need_to_read_memory, wait_until
+from helpers import cli, has_gil, skip_if_memory_is_qemus, wait_until
 from targets import can_listen, dump, dump_when, names, needs_debugger, running
 
 from yappi_rs import _core
 
 pytestmark = [can_listen, pytest.mark.usefixtures("folder")]
-setup_function = need_to_read_memory
+setup_function = skip_if_memory_is_qemus
 
 
 @pytest.fixture(params=["run", "paused", "listening", "plain"])

@@ -16,7 +16,6 @@ from helpers import (
     in_thread,
     leaf,
     nodes,
-    our_fine_cpu_clock,
     paths,
     posix_only,
     profile_of,
@@ -56,7 +55,6 @@ def test_nothing_is_partial_without_it():
     )
 
 
-@our_fine_cpu_clock
 def test_so_are_generators_and_functions_that_raise_which_behave_as_before():
     def fails():
         raise KeyError

@@ -10,7 +10,6 @@ import pytest
 from helpers import (
     calls,
     has_gil,
-    our_fine_cpu_clock,
     row,
     width,
     widths,
@@ -18,9 +17,6 @@ from helpers import (
 from light_mode import MANY, light, partial, tiny
 
 import yappi_rs as yrs
-
-# One preemption that passes for computing is enough to keep a coroutine on.
-pytestmark = our_fine_cpu_clock
 
 LIBRARY = """
 import asyncio

@@ -14,7 +14,7 @@ from helpers import (
     cli,
     leaf,
     nodes,
-    our_fine_cpu_clock,
+    not_under_wines_clock,
     profile_of,
     repeat,
     row,
@@ -60,7 +60,7 @@ def folded(path, name):
     return sum(int(ns) for stack, ns in lines if stack.split(";")[-1].startswith(f"{name} ("))
 
 
-@our_fine_cpu_clock
+@not_under_wines_clock
 def test_it_is_a_part_of_each_rows_cpu_time(saved):
     stats = saved.func_stats()
     for it in stats:

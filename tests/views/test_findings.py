@@ -10,6 +10,7 @@ import time
 
 import pytest
 from helpers import (
+    EMULATOR,
     ROOT,
     cli,
     has_gil,
@@ -276,8 +277,8 @@ def test_processes_are_uneven_only_if_they_ran_together(folder):
     if __name__ == "__main__":
         if len(sys.argv) == 2: job(sys.argv[1])
         else:
-            with multiprocessing.Pool(2) as pool: pool.map(job, [1.5] + [0.05] * 4, 1)
-    """
+            with multiprocessing.Pool(2) as pool: pool.map(job, [LONG] + [0.05] * 4, 1)
+    """.replace("LONG", "8" if EMULATOR else "1.5")  # There the workers take seconds to start.
     write("app.py", source)
     for number, seconds in enumerate([0.02, 0.02, 0.4]):
         cli("run", "-o", f"{number}.prof", "app.py", seconds)

@@ -42,7 +42,7 @@ def test_each_view_names_the_statement(shop):
     ):
         assert STATEMENT in cli("show", "a.prof", *view.split()).stdout, view
     assert STATEMENT not in cli("show", "a.prof", "--tree", "--unfold").stdout
-    row = show("a.prof", "--by", "operation")["operations"][0]
+    row, *_ = show("a.prof", "--by", "operation", "--tag", "GET /books")["operations"]
     assert (row["text"], row["ncall"], row["function"], row["lineno"]) == (
         STATEMENT,
         36,

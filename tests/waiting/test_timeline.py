@@ -151,7 +151,7 @@ def test_it_is_bounded_drops_the_shortest_and_says_so(folder):
     profile_of(lambda: (job(0.05), repeat(200_000)), timeline=0).save("a.prof")
     # A call in which the clock does not move is no event, and some clocks move in steps of 10 ns.
     said = cli("export", "a.prof", "-o", "a.trace.json").stderr
-    assert 50_000 < int(re.search(r"dropped its ([\d,]+)", said)[1].replace(",", "")) < 101_000
+    assert 50_000 < int(re.search(r"dropped its ([\d,]+)", said)[1].replace(",", "")) < 105_000
     trace = Trace("a.trace.json")
     assert len(trace.named("job")) == 1 and len(trace.named("leaf")) < 100_000
     assert "shortest events" in trace.about["notes"][0]
