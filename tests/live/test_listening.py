@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgpack
 import pytest
-from helpers import calls, cli, execute, python, refusal, wait_until, write
+from helpers import calls, cli, execute, not_under_qemu, python, refusal, wait_until, write
 from targets import (
     NOBODY,
     as_root,
@@ -73,6 +73,7 @@ def exchange(pid, listener, request):
     return b""
 
 
+@not_under_qemu("the process has a thread of qemu's")
 def test_garbage_gets_no_answer_and_stalled_clients_hold_nobody_up():
     chance = random.Random(0)
     garbage = [b"", b"\xff" * 8, framed(b"\x91" * 64), framed(msgpack.packb("os._exit(1)"))]
@@ -205,6 +206,7 @@ def test_a_fork_that_nobody_asked_about_has_one_thread_until_a_client_comes():
         assert "worker" in [it.name for it in attach(target.pid).func_stats()]
 
 
+@not_under_qemu("a child that was forked beside threads cannot start one")
 def test_a_child_that_c_forks_drops_its_parents_guest():
     source = """
         import ctypes
@@ -234,6 +236,7 @@ def test_a_child_that_c_forks_without_the_gil_gets_it_while_clients_come_and_go(
         write("done", ""), target.finish()
 
 
+@not_under_qemu("a child that was forked beside threads cannot start one")
 def test_it_keeps_no_process_alive_and_is_not_in_the_way_of_an_exec():
     done = python("""
         import os, subprocess, threading, yappi_rs as yrs
@@ -270,6 +273,7 @@ def test_a_client_never_takes_another_process_for_one_that_has_ended():
         held.dump(None, False, False)
 
 
+@not_under_qemu("the process has a thread of qemu's")
 def test_it_can_be_turned_off():
     with running("serve()", "run", "--no-listen") as target:
         assert not listener_thread(target.pid)

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 
 import pytest
-from helpers import YRS, calls, cli, execute, tool, wait_until
+from helpers import YRS, calls, cli, execute, not_under_qemu, tool, wait_until
 from targets import can_listen, running
 
 import yappi_rs as yrs
@@ -135,6 +135,7 @@ def test_a_pipe_gets_plain_frames_with_true_rates_and_causes():
     assert re.search(r"p50 +p99.*\nGET /cart +[\d.]+ +[\d.]+ \w?s +[\d.]+ ms", last)
 
 
+@not_under_qemu("a deadlock cannot be read from outside")
 def test_what_is_stuck_is_named_and_a_request_without_a_route_has_its_time():
     source = """
         import asyncio

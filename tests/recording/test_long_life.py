@@ -5,7 +5,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import YRS, calls, cli, execute, has_gil, linux_only, python, row, write
+from helpers import (
+    YRS,
+    calls,
+    cli,
+    execute,
+    has_gil,
+    linux_only,
+    not_under_qemu,
+    python,
+    row,
+    write,
+)
 from launched import library
 
 import yappi_rs as yrs
@@ -32,6 +43,7 @@ def test_clocks_that_are_frozen_hang_nothing_and_times_are_real(folder):
 @pytest.mark.skipif(
     sys.version_info < (3, 13) or not has_gil(), reason="needs the limit, and quick switches"
 )
+@not_under_qemu("sixteen million switches take too long")
 def test_the_interpreters_limit_on_switching_never_reaches_the_program():
     source = """
         import os, sys, warnings, yappi_rs as yrs

@@ -4,7 +4,7 @@ import ctypes
 import os
 
 import pytest
-from helpers import python
+from helpers import not_under_qemu, python
 
 pytestmark = pytest.mark.skipif(
     os.name != "posix" or not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc"
@@ -58,6 +58,7 @@ def growth(hook, work, rounds=4000):
         "app({'n': n}, None)",
     ],
 )
+@not_under_qemu("the memory and its limits are qemu's")
 def test_memory_levels_off(hook, work):
     # The smallest allocation takes 32 bytes. The table of whom a thread has waited for is bounded,
     # but on a busy machine it may fill up, which takes some 250 kB.

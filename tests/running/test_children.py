@@ -8,7 +8,18 @@ import sys
 import venv
 
 import pytest
-from helpers import YRS, calls, cli, execute, launcher, posix_only, python, wait_until, write
+from helpers import (
+    YRS,
+    calls,
+    cli,
+    execute,
+    launcher,
+    not_under_qemu,
+    posix_only,
+    python,
+    wait_until,
+    write,
+)
 
 import yappi_rs as yrs
 
@@ -85,6 +96,7 @@ def test_a_child_that_could_not_save_is_named(folder):
 
 
 @posix_only
+@not_under_qemu("another environment's Python cannot be started")
 def test_a_python_without_yappi_rs_runs_unharmed(folder):
     venv.create("bare", symlinks=True)
     _, done = run("import subprocess; subprocess.run(['bare/bin/python', '-c', 'print(6 * 7)'])")

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import YRS, calls, cli, execute, linux_only, posix_only, wait_until
+from helpers import YRS, calls, cli, execute, linux_only, not_under_qemu, posix_only, wait_until
 from launched import same_as_alone, saved, script, started
 
 import yappi_rs as yrs
@@ -183,6 +183,7 @@ def test_a_fork_loses_no_signal_blocks_none_and_gives_no_warning(folder, options
 
 
 @pytest.mark.parametrize("lingers", [False, True])
+@not_under_qemu("the process has a thread of qemu's")
 def test_a_child_forked_from_a_thread_ends_with_its_last_thread(folder, lingers):
     source = f"""
         import warnings; warnings.simplefilter("ignore")
@@ -308,6 +309,7 @@ def test_a_fork_hook_that_blocks_does_not_keep_sigterm_out(folder):
 
 @linux_only
 @pytest.mark.parametrize("lingers_us", [1, 200_000], ids=["first", "last"])
+@not_under_qemu("the process has a thread of qemu's")
 def test_a_main_thread_that_ends_by_itself(folder, lingers_us):
     # A thread-local's destructor decides whether the main thread or ours is the last to end.
     same_as_alone(f"""
@@ -352,6 +354,7 @@ def test_the_summary_follows_what_c_has_printed(folder):
 
 @linux_only
 @pytest.mark.parametrize("options, megabytes", [((), 30), (("--every", "0.01"), 30 + 64)])
+@not_under_qemu("the memory and its limits are qemu's")
 def test_our_threads_leave_a_limited_address_space_to_the_program(folder, options, megabytes):
     limited = "sh", "-c", 'ulimit -v 1500000 && exec "$@"', "sh"
     source = script("""

@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from helpers import YRS, calls, cli, linux_only, posix_only, python, write
+from helpers import YRS, calls, cli, linux_only, not_under_qemu, posix_only, python, write
 
 import yappi_rs as yrs
 
@@ -134,6 +134,7 @@ a(3); limit()
 
 
 @linux_only
+@not_under_qemu("the memory and its limits are qemu's")
 def test_paths_are_folded_before_the_program_misses_the_memory(folder, hook):
     source = SHORT_OF_MEMORY + "a(18); bytes(15 << 20)"
     done = cli("run", "--hook", hook, "-o", "out.prof", "-c", source)
@@ -145,6 +146,7 @@ def test_paths_are_folded_before_the_program_misses_the_memory(folder, hook):
 
 @linux_only
 @pytest.mark.parametrize("ending", ["", "import os; os._exit(0)"])
+@not_under_qemu("the memory and its limits are qemu's")
 def test_a_program_that_ends_with_all_the_memory_is_saved(folder, ending):
     source = SHORT_OF_MEMORY + f"a(10); hoard = []; exhaust(hoard); {ending}"
     cli("run", "-o", "out.prof", "-c", source)

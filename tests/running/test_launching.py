@@ -6,7 +6,17 @@ import sys
 import venv
 
 import pytest
-from helpers import calls, cli, execute, launcher, linux_only, posix_only, refusal, write
+from helpers import (
+    calls,
+    cli,
+    execute,
+    launcher,
+    linux_only,
+    not_under_qemu,
+    posix_only,
+    refusal,
+    write,
+)
 
 import yappi_rs as yrs
 
@@ -65,6 +75,7 @@ def test_an_installers_option_for_yrs_is_not_the_programs(folder):
 @pytest.mark.parametrize(
     "line", ["#!{}", "#!{} -Es", "#!{} -I", "#!/bin/sh\n'''exec' \"{}\" -E \"$0\" \"$@\"\n' '''"]
 )
+@not_under_qemu("another environment's Python cannot be started")
 def test_a_command_of_another_environment_that_lacks_us(folder, line):
     venv.create("other", symlinks=True)
     source = line.format(folder / "other/bin/python") + DESCRIBE
@@ -73,6 +84,7 @@ def test_a_command_of_another_environment_that_lacks_us(folder, line):
     check_same(executable("other/bin/tool", source), "argument", env=environment)
 
 
+@not_under_qemu("another environment's Python cannot be started")
 def test_the_children_of_an_environment_that_lacks_us(folder):
     venv.create("other", symlinks=True)
     source = "import subprocess, sys; subprocess.run([sys.executable, 'app.py'])"
