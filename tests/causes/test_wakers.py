@@ -16,6 +16,7 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 from helpers import (
+    EMULATOR,
     cli,
     execute,
     has_gil,
@@ -358,7 +359,7 @@ def poll_task():
     async def main():
         task = asyncio.create_task(asyncio.to_thread(slow))
         while not task.done():
-            await asyncio.wait([task], timeout=0.15)  # Seldom just as the task ends.
+            await asyncio.wait([task], timeout=0.15 if EMULATOR else 0.03)
 
     asyncio.run(main())
 

@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import checked_json, cli, execute, show, write
+from helpers import EMULATOR, checked_json, cli, execute, show, write
 
 import yappi_rs as yrs
 
@@ -42,7 +42,8 @@ def test_each_view_names_the_statement(shop):
     ):
         assert STATEMENT in cli("show", "a.prof", *view.split()).stdout, view
     assert STATEMENT not in cli("show", "a.prof", "--tree", "--unfold").stdout
-    row, *_ = show("a.prof", "--by", "operation", "--tag", "GET /books")["operations"]
+    only_queries = ["--tag", "GET /books"] if EMULATOR else []  # Children start slowly.
+    row = show("a.prof", "--by", "operation", *only_queries)["operations"][0]
     assert (row["text"], row["ncall"], row["function"], row["lineno"]) == (
         STATEMENT,
         36,

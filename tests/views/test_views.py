@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import cli, refusal, show, write
+from helpers import EMULATOR, cli, refusal, show, write
 
 APP = """
 import json, queue, subprocess, sys, threading, time
@@ -46,7 +46,8 @@ def text(*arguments):
 def test_idle_waiting_is_set_apart(app):
     printed = text(app)
     assert re.search(r"own times leave out (\d{3} ms|[\d.]+ s) of idle waiting", printed)
-    assert re.search(r"^function .*(\n(<module>|spin|Popen\._\w+) .*){2}", printed, re.M)
+    busy = r"<module>|spin|Popen\._\w+" if EMULATOR else "<module>|spin"  # Children start slowly.
+    assert re.search(rf"^function .*\n({busy}) .*\n({busy}) ", printed, re.M)
     assert re.search(r"^worker \[1\] .* spin", printed, re.M)
 
 

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gevent
 import pytest
 from helpers import (
+    EMULATOR,
     cli,
     has_gil,
     leaf,
@@ -151,7 +152,8 @@ def test_it_is_bounded_drops_the_shortest_and_says_so(folder):
     profile_of(lambda: (job(0.05), repeat(200_000)), timeline=0).save("a.prof")
     # A call in which the clock does not move is no event, and some clocks move in steps of 10 ns.
     said = cli("export", "a.prof", "-o", "a.trace.json").stderr
-    assert 50_000 < int(re.search(r"dropped its ([\d,]+)", said)[1].replace(",", "")) < 105_000
+    dropped = int(re.search(r"dropped its ([\d,]+)", said)[1].replace(",", ""))
+    assert 50_000 < dropped < (105_000 if EMULATOR else 101_000)
     trace = Trace("a.trace.json")
     assert len(trace.named("job")) == 1 and len(trace.named("leaf")) < 100_000
     assert "shortest events" in trace.about["notes"][0]
