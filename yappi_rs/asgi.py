@@ -40,13 +40,14 @@ class ProfileMiddleware:
             return await self.app(scope, receive, send)
 
         async def send_tagged(message: Any) -> None:
-            request.choose_tag()
-            await send(message)
+            try:
+                await send(message)
+            except BaseException:
+                request.choose_tag()  # Django's request is out of sight once this has been raised.
+                raise
             request.note_sent(message)
 
         try:
-            request.enter()
             await self.app(scope, receive, send_tagged)
         finally:
-            request.leave()
             request.finish()

@@ -31,9 +31,11 @@ impl Tagger {
         Self::new(helpers, max_tags, keep_slowest)
     }
 
-    /// `None` if the request is not to be recorded.
+    /// `None` if the request is not to be recorded. It has been entered, which spares the middleware a call.
     fn begin_asgi(this: &Bound<'_, Self>, scope: &Object<'_>) -> Fallible<Option<Py<Request>>> {
-        begin(this, RequestKind::Asgi, scope)
+        let request = begin(this, RequestKind::Asgi, scope)?;
+        request.iter().try_for_each(|it| it.get().enter(this.py()))?;
+        Ok(request)
     }
 
     fn begin_wsgi(this: &Bound<'_, Self>, environ: &Object<'_>) -> Fallible<Option<Py<Request>>> {
@@ -60,7 +62,7 @@ fn begin(
     Ok(request.map(made).transpose()?)
 }
 
-/// Work belongs to the request between `enter` and `leave`.
+/// Work belongs to the request from `enter` until `leave` or `finish`.
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Request(requests::Request);
 
@@ -73,7 +75,7 @@ impl Request {
     }
 
     fn enter(&self, py: Python<'_>) -> Fallible<()> {
-        self.0.enter(py, None)
+        self.0.enter(py)
     }
 
     fn leave(&self, py: Python<'_>) -> Fallible<()> {
@@ -85,8 +87,9 @@ impl Request {
         self.0.choose_tag(State::of(py))
     }
 
-    fn note_sent(&self, message: &Object<'_>) {
-        self.0.note_sent(message);
+    /// Also chooses the tag.
+    fn note_sent(&self, message: &Object<'_>) -> Fallible<()> {
+        self.0.note_sent(State::of(message.py()), message)
     }
 
     /// The response has ended, though the request's work may go on.

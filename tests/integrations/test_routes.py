@@ -140,6 +140,28 @@ def test_a_django_request_whose_client_has_left_keeps_its_route(view):
     assert python(source).stdout == "['GET /report/<int:id>']\n"
 
 
+def test_a_django_request_whose_response_cannot_be_sent_keeps_its_route():
+    source = """
+        import asyncio, contextlib, yappi_rs as yrs, yappi_rs.asgi
+        from django.conf import settings
+        from django.core.asgi import get_asgi_application
+        from django.http import HttpResponse
+        from django.urls import path
+        settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"])
+        urlpatterns = [path("report/<int:id>", lambda request, id: HttpResponse())]
+        async def send(message):
+            raise ConnectionResetError
+        yrs.start(probes_only=True)  # So no hook sees the routing.
+        (received := asyncio.Queue()).put_nowait({"type": "http.request"})
+        app = yappi_rs.asgi.ProfileMiddleware(get_asgi_application())
+        scope = {"type": "http", "method": "GET", "path": "/report/7"}
+        with contextlib.suppress(ConnectionResetError, ExceptionGroup):
+            asyncio.run(app(scope, received.get, send))
+        print(yrs.snapshot().tags)
+    """
+    assert python(source).stdout == "['GET /report/<int:id>']\n"
+
+
 START, BODY = {"type": "http.response.start"}, {"type": "http.response.body"}
 ENDINGS = {
     "a file's path": [START, {"type": "http.response.pathsend"}],

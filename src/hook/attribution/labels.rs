@@ -25,7 +25,7 @@ pub enum Change {
     Capture {
         capture: Arc<Capture>,
         is_request: bool,
-        /// Only for a request that the hook has found: a flag that is set once it has been dropped.
+        /// Only for a request: a flag that is set if it is dropped unfinished.
         is_abandoned: Option<Arc<AtomicBool>>,
     },
 }

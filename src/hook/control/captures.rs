@@ -112,7 +112,10 @@ impl Opened {
     }
 
     pub fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        leave(py, self.block()).map(|left| self.note_exit(left.and_then(|(_, time)| time)))
+        if let Some((_, time)) = leave(py, self.block())? {
+            self.note_exit(time);
+        }
+        Ok(())
     }
 
     /// The number that tells this block from others.

@@ -1,7 +1,7 @@
 //! Requests and jobs that the hook has found. This does for them what a middleware would.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -34,14 +34,6 @@ struct Found {
     streamed: OnceLock<Py<PyWeakrefReference>>,
     /// For aiohttp, the method and the path in the form of a scope, which a dump can read.
     _summary: Option<Owned>,
-    /// Set as this is dropped, since nothing else would leave the request's capture.
-    is_abandoned: Arc<AtomicBool>,
-}
-
-impl Drop for Found {
-    fn drop(&mut self) {
-        self.is_abandoned.store(true, Relaxed);
-    }
 }
 
 static TAGGER: OnceLock<Py<Tagger>> = OnceLock::new();
@@ -113,10 +105,9 @@ fn begin(state: State<'_>, kind: RequestKind, frame: Frame<'_>) -> Option<()> {
         send,
         streamed: OnceLock::new(),
         _summary: summary.map(Owned::from),
-        is_abandoned: Arc::default(),
     });
     OPEN.lock().insert(found.request.id(), found.clone());
-    or_none(py, found.request.enter(py, Some(found.is_abandoned.clone())).map_err(PyErr::from))
+    or_none(py, found.request.enter(py).map_err(PyErr::from))
 }
 
 /// Starlette runs the middlewares that it is given inside the call that the hook has seen.
@@ -155,7 +146,7 @@ fn exit(state: State<'_>, trigger: Trigger, frame: Frame<'_>) -> Option<()> {
         _ => {}
     }
     let Found { request, .. } = &*found;
-    let ended = request.leave(state.py).and_then(|_| request.finish(state));
+    let ended = request.finish(state);
     forget(request.id());
     or_none(state.py, ended.map(drop).map_err(PyErr::from))
 }
@@ -169,12 +160,12 @@ fn note_sent(state: State<'_>, found: &Found, frame: Frame<'_>) -> Option<()> {
         let closure = attribute(&frame.function()?, &strings().closure)?;
         items(&closure)?.filter_map(|cell| cell_contents(&cell)).any(is_servers).then_some(())?;
     }
-    or_none(state.py, found.request.choose_tag(state).map_err(PyErr::from))?;
-    if !is_whole {
-        return found.request.note_sent(&frame.first_argument()?);
-    }
-    found.request.answer(state.py);
-    Some(())
+    let Found { request, .. } = found;
+    let noted = match is_whole {
+        true => request.choose_tag(state).map(|()| request.answer(state.py)),
+        false => request.note_sent(state, &frame.first_argument()?),
+    };
+    or_none(state.py, noted.map_err(PyErr::from))
 }
 
 /// Whether Django's or Flask's server will make the body after the call, and then close it.

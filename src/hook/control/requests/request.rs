@@ -22,15 +22,22 @@ use crate::hook::cpython::objects::{is_true, item, text};
 use crate::hook::cpython::{Fallible, State, strings};
 use crate::hook::tables::parse_tag;
 
+struct Recorded {
+    opened: Opened,
+    /// Set if the request is dropped unfinished, since nothing else would leave its capture.
+    is_abandoned: Arc<AtomicBool>,
+}
+
 enum Work {
-    Recorded(Box<Opened>),
+    Recorded(Box<Recorded>),
     Timed(Timer),
 }
 
 impl Work {
     #[cold]
     fn recorded(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
-        Opened::new(py, purpose).map(|it| Self::Recorded(it.into()))
+        let opened = Opened::new(py, purpose)?;
+        Ok(Self::Recorded(Recorded { opened, is_abandoned: Arc::default() }.into()))
     }
 }
 
@@ -87,42 +94,43 @@ impl Request {
         Ok(request)
     }
 
-    fn opened(&self) -> Option<&Opened> {
+    fn recorded(&self) -> Option<&Recorded> {
         match &self.work {
-            Work::Recorded(opened) => Some(opened),
+            Work::Recorded(recorded) => Some(recorded),
             Work::Timed(_) => None,
         }
     }
 
     pub fn is_recorded(&self) -> bool {
-        self.opened().is_some()
+        self.recorded().is_some()
     }
 
     pub fn id(&self) -> u64 {
         match &self.work {
-            Work::Recorded(opened) => opened.capture.id,
+            Work::Recorded(it) => it.opened.capture.id,
             Work::Timed(timer) => timer.id(),
         }
     }
 
     /// `description` is a scope or an environ, which must outlive the request.
     pub fn show_in_dumps(&self, description: &Bound<'_, PyAny>) {
-        self.opened().inspect(|it| it.capture.set_description(description.as_ptr().addr()));
+        self.recorded()
+            .inspect(|it| it.opened.capture.set_description(description.as_ptr().addr()));
     }
 
-    /// See [`Opened::enter`].
-    pub fn enter(&self, py: Python<'_>, is_abandoned: Option<Arc<AtomicBool>>) -> Fallible<()> {
-        self.opened().map_or(Ok(()), |it| it.enter(py, is_abandoned))
+    #[inline]
+    pub fn enter(&self, py: Python<'_>) -> Fallible<()> {
+        self.recorded().map_or(Ok(()), |it| it.opened.enter(py, Some(it.is_abandoned.clone())))
     }
 
     pub fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        self.opened().map_or(Ok(()), |it| it.leave(py))
+        self.recorded().map_or(Ok(()), |it| it.opened.leave(py))
     }
 
     /// The request's elapsed time ends here, though its work may go on.
     pub fn answer(&self, py: Python<'_>) {
         match &self.work {
-            Work::Recorded(opened) => opened.answer(py),
+            Work::Recorded(it) => it.opened.answer(py),
             Work::Timed(timer) => timer.answer(),
         }
     }
@@ -149,7 +157,7 @@ impl Request {
                 _ => self.route_tag(state)?,
             };
             match &self.work {
-                Work::Recorded(opened) => opened.set_route(state.py, tag),
+                Work::Recorded(it) => it.opened.set_route(state.py, tag),
                 Work::Timed(timer) => timer.set_route(state.py, tag),
             }
         }
@@ -191,13 +199,23 @@ impl Request {
         Ok(tagger.admit_route(method(self.kind, description), [b"", b"<no route>"]))
     }
 
-    /// An ASGI message has been sent, which may end the response.
-    pub fn note_sent(&self, message: &Bound<'_, PyAny>) -> Option<()> {
+    /// An ASGI message has been sent, so the request has been routed, and its response may have ended.
+    #[inline]
+    pub fn note_sent(&self, state: State<'_>, message: &Bound<'_, PyAny>) -> Fallible<()> {
+        self.choose_tag(state)?;
+        if self.ends_response(message) == Some(true) {
+            self.answer(state.py);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn ends_response(&self, message: &Bound<'_, PyAny>) -> Option<bool> {
         let names = strings();
         let is_set = |key| item(message, key).is_some_and(|it| is_true(&it));
         let kind = item(message, &names.message_type)?.cast_into::<PyString>().ok()?;
         let has_trailers = self.has_trailers.load(Relaxed);
-        let is_last = match kind.to_str().unwrap_or_default() {
+        Some(match kind.to_str().unwrap_or_default() {
             "http.response.start" => {
                 self.has_trailers.store(is_set(&names.trailers), Relaxed);
                 false
@@ -208,24 +226,31 @@ impl Request {
             "http.response.pathsend" | "websocket.close" => !has_trailers,
             "http.response.trailers" => !is_set(&names.more_trailers),
             _ => false,
-        };
-        is_last.then(|| self.answer(message.py()))
+        })
     }
 
-    /// Only the first call counts. It gives the request's own work, if that was wanted.
+    /// Leaves the request, if it has been entered. Only the first call counts. It gives the request's own work, if that was wanted.
     #[inline]
     pub fn finish(&self, state: State<'_>) -> Fallible<Option<Box<CaptureWork>>> {
         if self.is_finished.swap(true, Relaxed) {
             return Ok(None);
         }
-        self.choose_tag(state)?;
         match &self.work {
-            Work::Recorded(opened) => close(state.py, opened),
+            Work::Recorded(it) => self.close(state, &it.opened),
             Work::Timed(timer) => {
+                self.choose_tag(state)?;
                 timer.end(state.py);
                 Ok(None)
             }
         }
+    }
+
+    #[inline(never)]
+    fn close(&self, state: State<'_>, opened: &Opened) -> Fallible<Option<Box<CaptureWork>>> {
+        opened.leave(state.py)?;
+        self.choose_tag(state)?;
+        let work = opened.close(state.py)?;
+        Ok(opened.wants_profile().then(|| work.into()))
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -234,10 +259,10 @@ impl Request {
     }
 }
 
-#[inline(never)]
-fn close(py: Python<'_>, opened: &Opened) -> Fallible<Option<Box<CaptureWork>>> {
-    let work = opened.close(py)?;
-    Ok(opened.wants_profile().then(|| work.into()))
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        self.is_abandoned.store(self.opened.capture.is_open(), Relaxed);
+    }
 }
 
 /// RQ's is known only once the job has been unpickled.

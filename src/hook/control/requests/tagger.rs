@@ -85,7 +85,12 @@ impl Tagger {
     pub fn admit_route(&self, method: &str, [prefix, route]: [&[u8]; 2]) -> Tag {
         let parts = [method.as_bytes(), b" ", prefix, route];
         let hash = parts.into_iter().fold(0, |hash, part| FxBuildHasher.hash_one((hash, part)));
-        let is_it = |text: &&Text| text.as_bytes().iter().eq(parts.into_iter().flatten());
+        let is_it = |text: &&Text| {
+            parts
+                .into_iter()
+                .try_fold(text.as_bytes(), <[u8]>::strip_prefix)
+                .is_some_and(<[u8]>::is_empty)
+        };
         let known = self.routes.lock().get(&hash).filter(is_it).cloned();
         known.map_or_else(|| self.admit_new_route(hash, &parts), Tag::Text)
     }
