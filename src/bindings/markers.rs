@@ -128,7 +128,7 @@ impl Capture {
     }
 
     fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        self.0.leave(py)
+        self.0.leave(py).map(drop)
     }
 
     fn close(&self, py: Python<'_>) -> Fallible<Captured> {

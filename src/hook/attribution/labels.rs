@@ -25,7 +25,7 @@ pub enum Change {
     Capture {
         capture: Arc<Capture>,
         is_request: bool,
-        /// Only for a request: a flag that is set if it is dropped unfinished.
+        /// Only for a request: a flag that is set if it is dropped without having been left.
         is_abandoned: Option<Arc<AtomicBool>>,
     },
 }

@@ -111,11 +111,9 @@ impl Opened {
         enter(py, self.block(), change).map(|time| self.note_entry(time))
     }
 
-    pub fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        if let Some((_, time)) = leave(py, self.block())? {
-            self.note_exit(time);
-        }
-        Ok(())
+    /// Says whether the current context was inside the capture.
+    pub fn leave(&self, py: Python<'_>) -> Fallible<bool> {
+        Ok(leave(py, self.block())?.map(|(_, time)| self.note_exit(time)).is_some())
     }
 
     /// The number that tells this block from others.

@@ -24,8 +24,29 @@ use crate::hook::tables::parse_tag;
 
 struct Recorded {
     opened: Opened,
-    /// Set if the request is dropped unfinished, since nothing else would leave its capture.
+    is_entered: AtomicBool,
+    /// Set if the request is dropped while it is entered, since nothing else would leave its capture.
     is_abandoned: Arc<AtomicBool>,
+}
+
+impl Recorded {
+    fn enter(&self, py: Python<'_>) -> Fallible<()> {
+        self.is_entered.store(true, Relaxed);
+        self.opened.enter(py, Some(self.is_abandoned.clone()))
+    }
+
+    fn leave(&self, py: Python<'_>) -> Fallible<()> {
+        if self.is_entered.load(Relaxed) && self.opened.leave(py)? {
+            self.is_entered.store(false, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        self.is_abandoned.store(*self.is_entered.get_mut(), Relaxed);
+    }
 }
 
 enum Work {
@@ -37,7 +58,8 @@ impl Work {
     #[cold]
     fn recorded(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
         let opened = Opened::new(py, purpose)?;
-        Ok(Self::Recorded(Recorded { opened, is_abandoned: Arc::default() }.into()))
+        let (is_entered, is_abandoned) = Default::default();
+        Ok(Self::Recorded(Recorded { opened, is_entered, is_abandoned }.into()))
     }
 }
 
@@ -120,11 +142,11 @@ impl Request {
 
     #[inline]
     pub fn enter(&self, py: Python<'_>) -> Fallible<()> {
-        self.recorded().map_or(Ok(()), |it| it.opened.enter(py, Some(it.is_abandoned.clone())))
+        self.recorded().map_or(Ok(()), |it| it.enter(py))
     }
 
     pub fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        self.recorded().map_or(Ok(()), |it| it.opened.leave(py))
+        self.recorded().map_or(Ok(()), |it| it.leave(py))
     }
 
     /// The request's elapsed time ends here, though its work may go on.
@@ -236,7 +258,7 @@ impl Request {
             return Ok(None);
         }
         match &self.work {
-            Work::Recorded(it) => self.close(state, &it.opened),
+            Work::Recorded(it) => self.close(state, it),
             Work::Timed(timer) => {
                 self.choose_tag(state)?;
                 timer.end(state.py);
@@ -246,22 +268,16 @@ impl Request {
     }
 
     #[inline(never)]
-    fn close(&self, state: State<'_>, opened: &Opened) -> Fallible<Option<Box<CaptureWork>>> {
-        opened.leave(state.py)?;
+    fn close(&self, state: State<'_>, recorded: &Recorded) -> Fallible<Option<Box<CaptureWork>>> {
+        recorded.leave(state.py)?;
         self.choose_tag(state)?;
-        let work = opened.close(state.py)?;
-        Ok(opened.wants_profile().then(|| work.into()))
+        let work = recorded.opened.close(state.py)?;
+        Ok(recorded.opened.wants_profile().then(|| work.into()))
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&*self.description)?;
         visit.call(&self.tagger)
-    }
-}
-
-impl Drop for Recorded {
-    fn drop(&mut self) {
-        self.is_abandoned.store(self.opened.capture.is_open(), Relaxed);
     }
 }
 
