@@ -34,7 +34,6 @@ strings! {
     context: "_context",
     dunder_module: "__module__",
     dunder_name: "__name__",
-    globals: "__globals__",
     ident: "_ident",
     iterator: "_iterator",
     jinja_template: "__jinja_template__",

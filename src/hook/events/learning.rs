@@ -9,7 +9,7 @@ use yrs_model::{Function, FunctionId, FunctionKind, Text, Trigger};
 
 use crate::hook::attribution::Active;
 use crate::hook::cpython::objects::{
-    attribute, class_attribute, item, mro, or_none, own_attribute, text, wide_int,
+    attribute, class_attribute, function_globals, item, mro, or_none, own_attribute, text, wide_int,
 };
 use crate::hook::cpython::support::{package_folder, source_lines};
 #[cfg(Py_3_12)]
@@ -60,7 +60,7 @@ fn learn(
     let (flags, arguments) = (number(&strings().co_flags)? as i32, number(&strings().co_argcount)?);
     let (flags, takes_self) = if function.is_some() { (flags, arguments > 0) } else { (0, false) };
     let name = attribute(code, &strings().co_name)?;
-    let globals = function.and_then(|function| attribute(function, &strings().globals));
+    let globals = function.and_then(|it| it.cast().ok()).map(function_globals);
     let module = globals.as_ref().and_then(|it| match item(it, &strings().jinja_template) {
         Some(_) => Some(Function::JINJA_TEMPLATE.into()),
         None => text(&item(it, &strings().dunder_name)?),

@@ -5,7 +5,7 @@ use yrs_model::{Function, FunctionId};
 
 use crate::hook::attribution::Active;
 use crate::hook::cpython::lookups::{Object, part};
-use crate::hook::cpython::objects::{attribute, item, text, wide_int};
+use crate::hook::cpython::objects::{function_globals, item, text, wide_int};
 use crate::hook::cpython::stack_traces::own_line_of;
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::events::learning;
@@ -51,7 +51,7 @@ pub fn template(state: State<'_>, active: &Active) -> Option<TemplateLine> {
     frames(state, active).find_map(|(frame, _, kind)| match kind {
         FrameKind::DjangoNode => of_django_node(&frame.first_argument()?),
         FrameKind::JinjaTemplate => {
-            let globals = attribute(&frame.function()?, &strings().globals)?;
+            let globals = function_globals(frame.function()?.cast().ok()?);
             of_jinja_code(&globals, own_line_of(active.thread.state_address, frame.activation())?)
         }
         FrameKind::Users | FrameKind::Other => None,

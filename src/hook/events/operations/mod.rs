@@ -38,8 +38,8 @@ pub fn follow_frame(
 /// Makes a call of a compiled method, as an operation.
 pub fn follow_compiled(state: State<'_>, rule: &DriverCall, call: &Call<'_>) -> Option<()> {
     ARE_WANTED.load(Relaxed).then_some(())?;
-    let is_caller = |package| state.frame()?.module().filter(|it| it.starts_with(package));
-    if rule.unless_called_by.and_then(is_caller).is_some() {
+    let is_caller = |package| state.frame().is_some_and(|it| it.is_in_module(package));
+    if rule.unless_called_by.is_some_and(is_caller) {
         // The result may have the address of a cursor that has been freed.
         let result = call.proceed()?.as_ptr().addr();
         return with_recording(state, |it| it.recorder().sums.shared().operations.forget(result));
