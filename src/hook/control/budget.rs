@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use yrs_model::Tag;
 use yrs_recorder::bursts::Ticket;
 use yrs_recorder::{Capture, PathShape};
-use yrs_system::clock::{WallClock, process_cpu};
+use yrs_system::clock::{PROCESS_CPU_TICK_NS, WallClock, process_cpu};
 
 use super::subscriptions;
 use crate::hook::cpython::objects::or_none;
@@ -138,9 +138,8 @@ fn measure(py: Python<'_>, budget: &Budget) {
         (usage(), engine().price().is_some(), budget.measured.lock());
     let before = std::mem::replace(&mut measured.usage, now);
     let cpu = now.cpu.saturating_sub(before.cpu) as f64;
-    // On Windows the process's CPU time moves in ticks, and most measurings fall between two.
-    let most =
-        if cfg!(windows) { cpu.max(now.wall.saturating_sub(before.wall) as f64) } else { cpu };
+    // Where the process's CPU time moves in ticks, most measurings fall between two.
+    let most = cpu + now.wall.saturating_sub(before.wall).min(PROCESS_CPU_TICK_NS) as f64;
     let hooks = match std::mem::replace(&mut measured.overhead, overhead).zip(overhead) {
         Some((before, after)) if is_priced => {
             (after.saturating_sub(before) as f64 * COST_PER_METERED + cpu * UNMETERED_SHARE)

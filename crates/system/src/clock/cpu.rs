@@ -143,6 +143,9 @@ mod platform {
 #[cfg(windows)]
 use crate::windows::cpu_clock as platform;
 
+/// How far [`process_cpu`] may be behind.
+pub const PROCESS_CPU_TICK_NS: u64 = if cfg!(windows) { 15_625_000 } else { 0 };
+
 /// The CPU time of all of the process's threads, past and present, in nanoseconds.
 #[cfg(unix)]
 pub fn process_cpu() -> u64 {

@@ -7,7 +7,7 @@ mod stamp;
 mod thread;
 mod wall;
 
-pub use cpu::{CpuClock, count_blockings, count_preemptions, process_cpu};
+pub use cpu::{CpuClock, PROCESS_CPU_TICK_NS, count_blockings, count_preemptions, process_cpu};
 pub use estimate::{SHORT_GAP_NS, Wait};
 pub use instant::{Instant, monotonic, since_epoch};
 pub use stamp::{PackedStamp, Stamp};
