@@ -37,7 +37,6 @@ fine_cpu_clock = pytest.mark.skipif(os.name == "nt", reason="Python's CPU clocks
 #: "Wine" or "qemu", as `tools/emulate.py` says.
 EMULATOR = os.environ.get("YRS_EMULATOR")
 not_under_wines_clock = pytest.mark.skipif(EMULATOR == "Wine", reason="its CPU clocks all tick")
-builds_extensions = pytest.mark.skipif(bool(EMULATOR), reason="the emulator has no C compiler")
 
 CAUSES = "gil", "lock", "sleep", "preempted", "parked", "io"
 
@@ -48,13 +47,21 @@ def not_under_qemu(reason):
 
 def tool(*names):
     """An outside program. CI installs them all, and sets the variable so that none is skipped."""
-    if EMULATOR and names[0] == "cc":
-        pytest.skip("the emulator has no C compiler")
     if path := next(filter(None, map(shutil.which, names)), None):
         return path
     if os.environ.get("YRS_REQUIRE_TOOLS"):
         pytest.fail(f"{names[0]} is not installed")
     pytest.skip(f"{names[0]} is not installed")
+
+
+def skip_if_emulator_must_compile():
+    if EMULATOR:
+        pytest.skip("the emulator has no C compiler")
+
+
+def compile_library(*arguments):
+    skip_if_emulator_must_compile()
+    execute(tool("cc"), "-shared", "-fPIC", *arguments)
 
 
 def launcher(name):
@@ -254,3 +261,9 @@ def largest(profile, tag="request"):
     row = next(it for it in profile.breakdown(tag) if it.kind != "preempted")
     names = row.function, row.holder and row.holder.function
     return row.kind, *(it and it.rpartition(".")[2] for it in names)
+
+
+def planted_findings(profile, planted=None, **selection):
+    """Without the two kinds that are true of any program that imports much on a busy machine."""
+    incidental = {"preempted", "imports"} - {planted}
+    return [it for it in profile.findings(**selection) if it.kind not in incidental]

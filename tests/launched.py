@@ -4,7 +4,7 @@ import subprocess
 import sys
 import textwrap
 
-from helpers import YRS, cli, execute, tool, write
+from helpers import YRS, cli, compile_library, execute, write
 
 import yappi_rs as yrs
 
@@ -47,5 +47,5 @@ def same_as_alone(source, *options, **settings):
 def library(name, source, *flags):
     """Compiles C into a shared library, and gives its path."""
     path = f"./{name}.so"
-    execute(tool("cc"), "-shared", "-fPIC", "-o", path, write(f"{name}.c", source), *flags)
+    compile_library("-o", path, write(f"{name}.c", source), *flags)
     return path

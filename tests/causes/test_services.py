@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from faults import FLASK_ON_THREADS, SERVICES, get, load, profiled, serving
-from helpers import execute, times_waits
+from helpers import execute, planted_findings, times_waits
 
 import yappi_rs as yrs
 
@@ -21,7 +21,7 @@ def source_line(finding):
 
 def check(profile, fault):
     tag = f"GET /{fault.route}"
-    found = [it for it in profile.findings(tag=tag) if it.kind not in ("preempted", "imports")]
+    found = planted_findings(profile, tag=tag)
     rows, (stats,) = profile.breakdown(tag), [it for it in profile.tag_stats() if it.tag == tag]
     if stats.nrecorded == stats.count:
         assert sum(it.seconds for it in rows) == pytest.approx(stats.elapsed, rel=0.001)
@@ -105,7 +105,7 @@ def test_a_celery_worker_is_idle_only_between_its_tasks(folder, backends, pool, 
         ask = f"import celery_shop\nfor _ in range(2): celery_shop.{task}.delay().get(120)"
         execute(sys.executable, "-c", ask, env=backends)
         time.sleep(2)
-    found = [it for it in yrs.load("a.prof").findings() if it.kind not in ("preempted", "imports")]
+    found = planted_findings(yrs.load("a.prof"))
     assert {it.tag: it.count for it in yrs.load("a.prof").tag_stats() if it.tag} == {
         f"celery_shop.{task}": 2
     }

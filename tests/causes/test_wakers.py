@@ -22,6 +22,7 @@ from helpers import (
     has_gil,
     largest,
     leaf,
+    planted_findings,
     profile_of,
     python,
     times_waits,
@@ -395,7 +396,7 @@ def test_a_producer_that_a_full_stream_holds_back_waits_for_the_consumer(folder)
     """
     cli("run", "-o", "a.prof", write("app.py", source))
     profile = yrs.load("a.prof")
-    first, *_ = (it for it in profile.findings() if it.kind != "imports")
+    first, *_ = planted_findings(profile)
     assert first.function == "store" and first.seconds > 0.55
     assert sum(it.share for it in profile.breakdown() if it.kind == "unknown") < 0.02
 

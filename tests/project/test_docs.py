@@ -8,7 +8,16 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, cli, execute, launcher, posix_only, times_waits, tool, write
+from helpers import (
+    ROOT,
+    cli,
+    compile_library,
+    execute,
+    launcher,
+    posix_only,
+    times_waits,
+    write,
+)
 from manual import (
     BLOCK,
     PAGES,
@@ -106,7 +115,7 @@ def test_ipython_blocks(folder):
 def test_c_blocks(folder):
     [source] = [it for text in PAGES.values() for it in blocks(text, "c")]
     includes = f"-I{yrs.get_include()}", f"-I{sysconfig.get_path('include')}"
-    execute(tool("cc"), "-shared", "-fPIC", *includes, write("page.c", source), "-o", "page.so")
+    compile_library(*includes, write("page.c", source), "-o", "page.so")
     program = """import ctypes, yappi_rs as yrs
 with yrs.run():
     ctypes.PyDLL("./page.so").solve()

@@ -8,11 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import builds_extensions, execute, leaf, paths, write
+from helpers import execute, leaf, paths, skip_if_emulator_must_compile, write
 
 import yappi_rs as yrs
-
-pytestmark = builds_extensions
 
 SOURCE = """
     # cython: profile=True, language_level=3, freethreading_compatible=True
@@ -29,6 +27,7 @@ SOURCE = """
 
 @pytest.fixture(scope="module")
 def fast(tmp_path_factory):
+    skip_if_emulator_must_compile()
     folder = tmp_path_factory.mktemp("cython")
     command = (
         sys.executable,

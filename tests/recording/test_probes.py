@@ -12,7 +12,6 @@ import time
 import pytest
 from helpers import (
     DATA,
-    builds_extensions,
     calls,
     cli,
     counts,
@@ -21,6 +20,7 @@ from helpers import (
     leaf,
     paths,
     row,
+    skip_if_emulator_must_compile,
     spin,
     write,
 )
@@ -192,8 +192,8 @@ def test_reading_clearing_and_stopping_inside_probes(probing):
     assert probed_paths() == {"inner": 2, "a": 1}
 
 
-@builds_extensions
 def test_a_c_extension_opens_regions(folder, monkeypatch):
+    skip_if_emulator_must_compile()
     source = f"""
         import setuptools, shutil, yappi_rs
         shutil.copy({str(DATA / "regions.c")!r}, ".")

@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import EMULATOR, checked_json, cli, execute, show, write
+from helpers import EMULATOR, checked_json, cli, execute, planted_findings, show, write
 
 import yappi_rs as yrs
 
@@ -128,7 +128,7 @@ def test_the_gate_fails_only_for_more_queries(folder):
 def findings_of(source):
     start = SHOP.partition("def book_list")[0]
     cli("run", "-o", "a.prof", write("shop.py", start + textwrap.dedent(source)))
-    return [it for it in yrs.load("a.prof").findings() if it.kind not in ("preempted", "imports")]
+    return planted_findings(yrs.load("a.prof"))
 
 
 def test_one_slow_query_among_fast_ones_is_not_blamed_on_their_number(folder):

@@ -14,7 +14,7 @@ from helpers import (
     DATA,
     EMULATOR,
     cli,
-    execute,
+    compile_library,
     glibc_only,
     has_gil,
     hold_the_gil,
@@ -28,7 +28,6 @@ from helpers import (
     spin,
     times_waits,
     together,
-    tool,
     write,
 )
 
@@ -442,7 +441,7 @@ def test_a_threads_first_wait_needs_no_lock_that_a_loading_library_holds(folder,
             }
         }
     """
-    execute(tool("cc"), "-shared", "-fPIC", "-o", "slow.so", write("slow.c", constructor))
+    compile_library("-o", "slow.so", write("slow.c", constructor))
     source = f"""
         import _imp, importlib.util, threading, time, yappi_rs as yrs
         def first_call(): pass
