@@ -16,6 +16,7 @@ from helpers import (
     has_gil,
     launcher,
     leaf,
+    planted_findings,
     profile_of,
     show,
     spin,
@@ -33,10 +34,7 @@ def run_planted(name):
     if needs := PROGRAMS[name][3]:
         launcher(needs)
     cli("run", "-o", "a.prof", ROOT / "tests" / "planted.py", name)
-    found = yrs.load("a.prof").findings()
-    # Both are true of a test that imports a framework on a busy machine.
-    incidental = {"preempted", "imports"} - {PROGRAMS[name][1]}
-    return [it for it in found if it.kind not in incidental]
+    return planted_findings(yrs.load("a.prof"), planted=PROGRAMS[name][1])
 
 
 @times_waits
@@ -61,27 +59,36 @@ def test_a_healthy_program_has_no_trouble(folder, name):
     assert [it for it in run_planted(name) if it.kind in TROUBLES] == []
 
 
+PIPELINES = ["the_middle_of_a_pipeline", "the_start_of_a_pipeline_of_tasks"]
+
+
 @times_waits
-@pytest.mark.parametrize("name", ["the_middle_of_a_pipeline", "the_start_of_a_pipeline_of_tasks"])
+@pytest.mark.parametrize("name", PIPELINES)
 def test_a_stage_that_waits_for_its_queue_has_nothing_to_gain(folder, name):
     assert len(run_planted(name)) == 1
 
 
+SLOW_IMPORT = """
+finder = "def find_spec(name, *_): time.sleep(0.3 * (name == 'colorsys'))"
+exec(compile(finder, os.__file__, "exec"))  # As a part of the standard library.
+sys.meta_path.insert(0, sys.modules[__name__])
+import colorsys
+"""
+
+
 @times_waits
-def test_a_slow_disk_under_the_imports_does_not_make_a_script_a_server(folder):
-    source = """
-    import os, planted, sys, time
-    finder = "def find_spec(name, *_): time.sleep(0.3 * (name == 'colorsys'))"
-    exec(compile(finder, os.__file__, "exec"))  # As a part of the standard library.
-    sys.meta_path.insert(0, sys.modules[__name__])
-    import colorsys
-    planted.the_start_of_a_pipeline_of_tasks()
-    """
-    write("app.py", source)
+@pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.parametrize(
+    "steps",
+    ["time.sleep(0.3); {}", "{}; time.sleep(0.3)", SLOW_IMPORT + "{}"],
+    ids=["before", "after", "import"],
+)
+def test_a_wait_outside_its_pipeline_does_not_make_a_script_a_server(folder, name, steps):
+    write("app.py", "import os, planted, sys, time\n" + steps.format(f"planted.{name}()"))
     path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
     cli("run", "-o", "a.prof", "app.py", env=os.environ | {"PYTHONPATH": path})
-    first, *_ = (it for it in yrs.load("a.prof").findings() if it.kind != "imports")
-    assert first.function.endswith("download")
+    (stage,) = (it for it in planted_findings(yrs.load("a.prof")) if it.function != "<module>")
+    assert stage.function.endswith(PROGRAMS[name][2])
 
 
 def test_run_opens_with_them(folder):
@@ -284,7 +291,7 @@ def test_processes_are_uneven_only_if_they_ran_together(folder):
         cli("run", "-o", f"{number}.prof", "app.py", seconds)
     assert "uneven" not in cli("show", "0.prof", "1.prof", "2.prof").stdout
     cli("run", "-o", "a.prof", "--children", "app.py")
-    first, *_ = (it for it in yrs.load("a.prof").findings() if it.kind != "imports")
+    first, *_ = planted_findings(yrs.load("a.prof"))
     assert "uneven over 2 processes" in first.text
 
 

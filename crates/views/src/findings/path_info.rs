@@ -80,6 +80,8 @@ pub struct FunctionInfo {
     pub effect: IdleEffect,
     pub is_own: bool,
     pub is_long_lived: bool,
+    /// For a long-lived function, how much of the run was outside its longest call.
+    pub time_outside: f64,
     /// Whether the function calls a pool's job.
     runs_job: bool,
     is_installed: bool,
@@ -114,6 +116,7 @@ impl FunctionTable {
                 effect: if is_own { IdleEffect::UserCode } else { function.idle_effect() },
                 is_own,
                 is_long_lived: false,
+                time_outside: f64::INFINITY,
                 runs_job: function.role() == Role::Runner && function.package() != "threading",
                 is_installed: function.is_installed(),
                 is_module: function.is_module(),
@@ -124,10 +127,15 @@ impl FunctionTable {
         let mut all: Vec<_> =
             profile.functions.iter().zip(profile.whole_functions()).map(info).collect();
         for (key, partition) in &profile.partitions {
-            let is_long = |length| length as f64 > run_times[key.session as usize] / 2.0;
-            for path in partition.paths.iter().filter(|it| is_long(longest_call(it))) {
-                let whole = all[path.function as usize].whole;
-                all[whole as usize].is_long_lived = true;
+            let run_time = run_times[key.session as usize];
+            for path in &partition.paths {
+                let longest = longest_call(path) as f64;
+                if longest > run_time / 2.0 {
+                    let whole = all[path.function as usize].whole;
+                    let whole = &mut all[whole as usize];
+                    whole.is_long_lived = true;
+                    whole.time_outside = whole.time_outside.min(run_time - longest);
+                }
             }
         }
         Self(all)
@@ -178,8 +186,6 @@ impl FunctionTable {
         if info.work == UNNAMED && !is_runner {
             (info.work, info.is_long_lived) = (it.whole, it.is_long_lived);
         }
-        // A short import is not a part of its caller's long-lived wait.
-        info.is_long_lived &= !it.is_importer || it.is_long_lived;
         if it.is_importer && info.import.is_none() {
             info.import =
                 Some(Import { importer: info.owner, module: NONE, is_in_function: false });

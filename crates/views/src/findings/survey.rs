@@ -214,22 +214,27 @@ impl<'a> Survey<'a> {
     }
 
     fn has_work_beside_its_waits(&self) -> bool {
-        let (mut waits, mut beside) = (0.0, 0.0);
+        let waits_of = |work: &Work| work.resting * work.share(work.awaited) + work.suspended;
+        let waits: f64 = self.works.values().map(waits_of).sum();
+        let run_time = self.run_times.iter().copied().fold(0.0, f64::max);
+        // Waits that fit before and after a work, as a script's may, are not known to have kept it alive.
+        let spans_waits = |work| {
+            self.functions.is_long_lived(work)
+                && waits - self.functions.of(work).time_outside > run_time / 20.0
+        };
+        let mut beside = 0.0;
         for (&id, work) in &self.works {
-            let its_waits = work.resting * work.share(work.awaited) + work.suspended;
-            waits += its_waits;
-            let off_path = work.on_stack - work.awaited;
-            let spare = if self.functions.is_long_lived(id) { off_path } else { work.unawaited };
+            let spare = if spans_waits(id) { work.on_stack - work.awaited } else { work.unawaited };
             // Threads that all do the same, waiting included, do not keep each other alive.
-            beside +=
-                if its_waits > work.awaited / 20.0 { 0.0 } else { (spare - work.resting).max(0.0) };
+            if waits_of(work) <= work.awaited / 20.0 {
+                beside += (spare - work.resting).max(0.0);
+            }
         }
-        let awaits = self.paths().filter(|it| self.functions.is_long_lived(it.info.work));
+        let awaits = self.paths().filter(|it| spans_waits(it.info.work));
         let awaits = awaits.filter(|it| !it.info.is_long_lived && !it.info.idle_state.is_idle());
         let all: f64 = awaits.map(|it| it.awaiting()).sum();
         let on_path = self.critical_path().filter(|(it, ..)| !it.is_long_lived && !it.is_unawaited);
         beside += (all - on_path.map(|(_, [_, awaiting], ..)| awaiting).sum::<f64>()).max(0.0);
-        let run_time = self.run_times.iter().copied().fold(0.0, f64::max);
         waits > beside.max(run_time) / 20.0 && beside > waits / 2.0
     }
 
