@@ -172,7 +172,9 @@ pub fn hold(interrupted: Option<Interrupted>, poll_interval: Duration) {
         // The moment grows in case the lock is held for long, as by a thread that is reading.
         let moment = (now / 500).clamp(SHORTEST_MOMENT, LONGEST_MOMENT);
         let is_stalled = is_asleep == Some(true) && stalled > tolerance(interrupted);
-        if (is_stalled && freezing::stop_again_after(moment)) || stalled > BLIND_TOLERANCE {
+        // A thread that cannot be stopped again must still finish its event before the saver gives up on it.
+        let runs_on = || freezing::stop_again_after(moment) || DetachedReader::awaits_caller();
+        if (is_stalled && runs_on()) || stalled > BLIND_TOLERANCE {
             return;
         }
     }

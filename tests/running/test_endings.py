@@ -6,7 +6,17 @@ import subprocess
 import sys
 
 import pytest
-from helpers import YRS, calls, cli, execute, linux_only, not_under_qemu, posix_only, wait_until
+from helpers import (
+    EMULATOR,
+    YRS,
+    calls,
+    cli,
+    execute,
+    linux_only,
+    not_under_qemu,
+    posix_only,
+    wait_until,
+)
 from launched import same_as_alone, saved, script, started
 
 import yappi_rs as yrs
@@ -19,6 +29,8 @@ pytestmark = posix_only
 def test_a_program_stuck_in_c_is_saved_with_its_open_calls(folder, name, options):
     if not hasattr(signal, name):
         pytest.skip(f"there is no {name} here")
+    if name == "SIGQUIT" and EMULATOR == "qemu":
+        pytest.skip("qemu reports a signal that dumps core")
     source = "def stuck(): os.write(1, b'ready\\n'); sum(range(10**14))\nstuck()"
     with started(source, *options) as process:
         process.send_signal(getattr(signal, name))
@@ -29,9 +41,13 @@ def test_a_program_stuck_in_c_is_saved_with_its_open_calls(folder, name, options
     assert " open " in cli("show", "out.prof").stdout
 
 
-@pytest.mark.parametrize("hook", ["auto", "setprofile"])
-def test_threads_that_are_stopped_inside_the_profiler_or_malloc_are_saved(folder, hook):
-    source = """
+@pytest.mark.parametrize(
+    "hook, has_timers", [("auto", True), ("setprofile", True), ("auto", False)]
+)
+def test_threads_that_are_stopped_inside_the_profiler_or_malloc_are_saved(folder, hook, has_timers):
+    source = f"""
+        if not {has_timers} and sys.platform == "linux":
+            resource.setrlimit(resource.RLIMIT_SIGPENDING, (0, 0))
         def churn(): return [bytes(900) for _ in range(3)]
         def spin():
             while True: churn()
@@ -106,6 +122,7 @@ def test_a_save_without_the_gil_has_the_threads_latest_names(folder):
 
 
 @linux_only
+@not_under_qemu("a process 1 that has crashed never ends")
 def test_pid_1_is_saved_at_sigterm_and_goes_on(folder):
     prefix = "unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"
     if execute(*prefix, "true", status=None).returncode:
