@@ -20,6 +20,7 @@ use crate::hook::cpython::panics::contain;
 /// `os.kill` sends these to a console, and terminates the process for any other number.
 const CONSOLE_EVENTS: [i128; 2] = [0, 1];
 
+/// If the process is still there after this, terminating it has failed.
 const KEEP_GIL_AFTER_SAVE: Duration = Duration::from_secs(2);
 
 pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 4] = [
@@ -49,22 +50,30 @@ pub fn save_before_termination() {
         ending::hurry();
         contain(|| {
             let Some(saver) = saver() else { return };
-            // An exit function may need the GIL, so nothing must be holding it when those run.
-            let _until_saved = (ended_by == EndedBy::Termination).then(stop_python_code);
+            let stopped = stop_python_code(match ended_by {
+                EndedBy::Termination => KEEP_GIL_AFTER_SAVE,
+                EndedBy::ConsoleEvent => Duration::ZERO,
+            });
             saver.run(Results::conclude);
+            drop(stopped);
+            if ended_by == EndedBy::ConsoleEvent {
+                // An exit function may need the GIL, so the helper must not be killed while it has that.
+                background().switcher.wait();
+            }
         });
     });
 }
 
 /// The program is as good as dead, so it must not go on while the save is made. A helper takes the GIL, and keeps it until
-/// some time after the result is dropped. If the process is still there by then, terminating it has failed.
-fn stop_python_code() -> mpsc::Sender<()> {
+/// `linger` after the result is dropped.
+fn stop_python_code(linger: Duration) -> mpsc::Sender<()> {
     let (saving, saved) = mpsc::channel();
     let keep_gil = move |_: Python<'_>| {
         let _ = saved.recv();
-        std::thread::sleep(KEEP_GIL_AFTER_SAVE);
+        std::thread::sleep(linger);
     };
     let switcher = &background().switcher;
+    switcher.wait(); // A budget may be using the helper to begin or end a burst.
     switcher.start(&background().helpers, || _ = switcher.in_python(keep_gil));
     saving
 }

@@ -88,7 +88,7 @@ impl Switcher {
     }
 
     /// Call detached.
-    pub(super) fn wait(&self) {
+    pub fn wait(&self) {
         helpers::wait_until(helpers::TIMEOUT, || !self.is_running());
     }
 
