@@ -75,7 +75,9 @@ def prepare_qemu(version: str, venv: Path) -> list[str]:
     """The environment's Python is a script that starts qemu, so its children are emulated too."""
     from_debian("qemu-user", "libc6-arm64-cross")
     base = from_conda(f"linux-arm-{version}", "--platform", "linux-aarch64", f"python={version}")
-    qemu, real = ["qemu-aarch64", "-L", _ARM_LIBRARIES], base / f"bin/python{version}"
+    # A server's processor, for which programs start sooner than with all that qemu can emulate.
+    qemu = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", _ARM_LIBRARIES]
+    real = base / f"bin/python{version}"
     python = venv / "bin/python"
     if not venv.exists():
         run(*qemu, real, "-m", "venv", "--without-pip", venv)

@@ -11,7 +11,19 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from helpers import YRS, calls, cli, counts, has_gil, paths, refusal, row, wait_until, write
+from helpers import (
+    YRS,
+    calls,
+    cli,
+    counts,
+    has_gil,
+    not_under_qemu,
+    paths,
+    refusal,
+    row,
+    wait_until,
+    write,
+)
 from targets import attach, attached, can_listen, dump_when, listener_thread, running, threads_of
 
 import yappi_rs as yrs
@@ -289,6 +301,7 @@ def footprint(pid):
 
 
 @pytest.mark.parametrize("name", SERVERS)
+@not_under_qemu("the memory and its limits are qemu's")
 def test_two_hundred_attaches_to_a_loaded_server(name, capfd):
     handlers = {it: signal.getsignal(it) for it in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     seen, sizes = 0, []

@@ -126,6 +126,7 @@ def test_a_directory_gets_a_file_for_each_process(folder):
 
 @posix_only
 @pytest.mark.parametrize("hooks", [False, True])
+@not_under_qemu("a child that was forked beside threads cannot start one")
 def test_a_worker_that_c_code_forks_is_saved(folder, hooks):
     source = f"""
         import ctypes, os, signal, time

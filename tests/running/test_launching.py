@@ -93,6 +93,7 @@ def test_the_children_of_an_environment_that_lacks_us(folder):
     assert (done.stderr, leaves()) == ("yrs: 2 of 2 processes saved\n", 1)
 
 
+@not_under_qemu("another environment's Python cannot be started")
 def test_a_python_that_cannot_load_us_is_refused_before_the_program_runs(folder):
     venv.create("other", symlinks=True)
     (packages,) = folder.glob("other/lib/*/site-packages")

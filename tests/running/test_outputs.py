@@ -6,7 +6,7 @@ import sys
 import time
 
 import pytest
-from helpers import calls, cli, posix_only, refusal, times_waits, write
+from helpers import calls, cli, not_under_qemu, posix_only, refusal, times_waits, write
 from launched import started
 
 import yappi_rs as yrs
@@ -78,6 +78,7 @@ if not sys.argv[1:]:
 
 
 @times_waits
+@not_under_qemu("the process cannot be dumped from outside")
 def test_a_process_answers_while_its_output_pipe_has_no_reader(folder):
     os.mkfifo("out.prof")
     with started("ready(); sys.stdin.read()", "--every", "0.01") as process:
