@@ -62,7 +62,9 @@ def test_since_and_until_divide_the_windows(changed_at):
 
 def test_a_directory_is_compared_with_its_own_past(changed_at):
     rule = "--fail-on", "ncall>+0", "--only", "__main__"
+    write("out/notes.txt", "not a profile")
     done = cli("diff", "out", "--since", changed_at.isoformat(), *rule, status=1)
+    assert done.stderr.count("notes.txt") == 1
     assert "late" in done.stderr and "early" not in done.stderr
 
 

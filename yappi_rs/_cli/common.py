@@ -163,9 +163,10 @@ def output_path(text: str) -> str:
     return text
 
 
-def load(
+def read(
     inputs: list[str], output: str | None = None, period: Period | None = None
-) -> _core.Profile:
+) -> tuple[_core.Profile, list[str]]:
+    """The sum of the inputs, and warnings about them."""
     profile, overlaps, skipped = _core.Profile.load(
         list(inputs), output, True, period and period.nanoseconds()
     )
@@ -174,11 +175,20 @@ def load(
     twice = [
         f"{a} and {b} cover some of the same work, which is counted twice" for a, b in overlaps
     ]
+    warnings = []
     for notices in twice, [f"skipped {path}, which is not a profile" for path in skipped]:
-        for notice in notices[:_MOST_NOTICES]:
-            notify(f"warning: {notice}")
+        warnings += notices[:_MOST_NOTICES]
         if len(notices) > _MOST_NOTICES:
-            notify(f"warning: and {len(notices) - _MOST_NOTICES} more like that")
+            warnings.append(f"and {len(notices) - _MOST_NOTICES} more like that")
+    return profile, warnings
+
+
+def load(
+    inputs: list[str], output: str | None = None, period: Period | None = None
+) -> _core.Profile:
+    profile, warnings = read(inputs, output, period)
+    for warning in warnings:
+        notify(f"warning: {warning}")
     return profile
 
 

@@ -71,15 +71,22 @@ def _sides(options: argparse.Namespace) -> list[tuple[str, periods.Period | None
     return [(base, period), (head, period)]
 
 
+def _load_sides(options: argparse.Namespace) -> list[_core.Profile]:
+    profiles, warnings = [], []
+    for name, period in _sides(options):
+        profile, of_files = common.read([name], period=period)
+        profiles.append(common.select(profile, options))
+        warnings += of_files + [f"{name}: {gap}" for gap in profiles[-1].gaps()]
+    for warning in dict.fromkeys(warnings):  # Both sides may be of one directory.
+        common.notify(f"warning: {warning}")
+    return profiles
+
+
 def execute(options: argparse.Namespace) -> int:
     if (options.ignore_new or options.per_tag) and not options.fail_on:
         raise _core.YappiError("--ignore-new and --per-tag need --fail-on")
-    sides = _sides(options)
-    base, head = (common.select(common.load([it], period=period), options) for it, period in sides)
+    base, head = _load_sides(options)
     options.by = options.by or ("tag" if base.is_sampled() or head.is_sampled() else "function")
-    for (name, _), profile in zip(sides, (base, head), strict=True):
-        for gap in profile.gaps():
-            common.notify(f"warning: {name}: {gap}")
     measure = None if options.flamegraph else options.measure
     order = options.sort or common.sort_key(measure or ("p99" if options.by == "tag" else "ncall"))
     diff = _core.Diff(base, head, options.only, options.mine, order, options.by, options.raw)
