@@ -91,6 +91,29 @@ def test_a_wait_outside_its_pipeline_does_not_make_a_script_a_server(folder, nam
     assert stage.function.endswith(PROGRAMS[name][2])
 
 
+@times_waits
+def test_a_stall_at_start_up_is_no_blocking_though_one_in_a_task_from_there_is(folder):
+    source = """
+    import asyncio, contextlib, time
+    from starlette.applications import Starlette
+    from starlette.responses import Response
+    from starlette.routing import Route
+    from starlette.testclient import TestClient
+    def load_model(): time.sleep(0.6)
+    async def refresh(): time.sleep(0.2)
+    @contextlib.asynccontextmanager
+    async def lifespan(app):
+        load_model()
+        yield {"task": asyncio.create_task(refresh())}
+    async def home(request): return Response()
+    with TestClient(Starlette(routes=[Route("/", home)], lifespan=lifespan)) as client:
+        for _ in range(9): client.get("/")
+    """
+    cli("run", "-o", "a.prof", write("app.py", source))
+    stalls = [it.function for it in yrs.load("a.prof").findings() if it.kind == "blocking"]
+    assert stalls == ["refresh"]
+
+
 def test_run_opens_with_them(folder):
     write("app.py", "import time\ndef nap(): time.sleep(0.3)\nnap()")
     assert re.search(r"nap \(app.py:2\) slept for \d+ ms", cli("run", "app.py").stdout[:100])

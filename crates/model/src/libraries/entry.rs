@@ -26,6 +26,8 @@ pub struct Library {
     pub methods: &'static [(MethodTrigger, Names)],
     /// Functions inside which a template is rendered.
     pub renders_templates: Names,
+    /// Functions that start an application up or shut it down, while it takes no requests.
+    pub prepares_serving: Names,
     /// Functions that a new greenlet may call before the one that it was started for.
     pub prepares_greenlets: Names,
     /// Whether the threads that it starts serve whoever submits work later, and not their starter.
@@ -46,6 +48,7 @@ impl Library {
         lock_releases: &[],
         methods: &[],
         renders_templates: &[],
+        prepares_serving: &[],
         prepares_greenlets: &[],
         triggers: &[],
         has_thread_pools: false,
@@ -59,7 +62,12 @@ impl Library {
             .chain(self.idle_states.iter().map(|it| it.1))
             .chain(self.triggers.iter().map(|it| it.1));
         lists
-            .chain([self.lock_waits, self.lock_releases, self.renders_templates])
+            .chain([
+                self.lock_waits,
+                self.lock_releases,
+                self.renders_templates,
+                self.prepares_serving,
+            ])
             .flatten()
             .copied()
     }

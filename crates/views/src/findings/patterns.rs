@@ -83,8 +83,9 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
                 infos.logical_paths[logical as usize],
                 stalls.lengths.sum_from(least) * survey.weight(index),
             );
-            // A server may import its application on the loop. That is start-up, which has a remark of its own.
-            if survey.has_requests && key.tag.is_none() && info.import.is_some() {
+            // Start-up holds no request up. A server may import its application on the loop, too.
+            let is_start_up = info.prepares_serving || survey.has_requests && info.import.is_some();
+            if is_start_up && key.tag.is_none() {
                 continue;
             }
             let it = blockers.entry(info.owner).or_default();
