@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import itertools
+import operator
 import re
 import time
 
@@ -158,8 +160,20 @@ def test_work_that_nobody_waits_for_gains_no_more_than_the_run_took():
     assert max(it.seconds for it in found) < time.perf_counter() - began
 
 
+class Delayed:
+    """The thread is held up before each of a coroutine's steps, with no call to show for it."""
+
+    def __init__(self, coroutine):
+        delays = map(time.sleep, itertools.repeat(0.002))
+        self._steps = map(operator.itemgetter(1), zip(delays, coroutine.__await__(), strict=False))
+
+    def __await__(self):
+        return self._steps
+
+
+@pytest.mark.parametrize("wrap", [lambda it: it, Delayed], ids=["prompt", "delayed"])
 @pytest.mark.parametrize("loop", [asyncio.run, on_uvloop])
-def test_a_recording_that_begins_inside_a_task_has_each_wait_once(loop):
+def test_a_recording_that_begins_inside_a_task_has_each_wait_once(loop, wrap):
     async def handle():
         await asyncio.sleep(0.4)
         time.sleep(0.2)
@@ -167,7 +181,7 @@ def test_a_recording_that_begins_inside_a_task_has_each_wait_once(loop):
 
     async def main():
         with yrs.run():
-            await handle()
+            await wrap(handle())
 
     began, _ = time.perf_counter(), loop(main())
     found = [it for it in yrs.snapshot().findings() if it.kind in ("await", "sleep", "cpu", "io")]

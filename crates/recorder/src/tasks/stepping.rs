@@ -68,7 +68,7 @@ impl TaskTracker<'_> {
     /// have just been taken for a new task. The two are one, and that is the thread's main line of work.
     #[cold]
     fn resume_under_older_calls(&mut self, mut running: Box<Running>, depth: usize, now: u64) {
-        let outer = self.stack.works.pop_if(|it| !it.is_spawned && it.work.is_blank());
+        let outer = self.stack.works.pop_if(|it| !it.is_spawned && it.work.has_only_begun());
         let resumed = outer.as_ref().map_or(now, |it| it.work.identity.began);
         if outer.is_some() && !self.sums.current().labels.is_any() {
             running.work.stand_for_thread();
@@ -77,6 +77,7 @@ impl TaskTracker<'_> {
         running.depth = Some(depth);
         if let Some(outer) = outer {
             (running.depth, running.root) = (outer.depth, outer.root);
+            running.work.take_time_of(&mut self.sink(self.sums.partition), outer.work);
         }
         self.stack.works.push(running);
     }

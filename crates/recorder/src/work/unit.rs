@@ -82,9 +82,23 @@ impl Work {
         !self.router.blocks.is_empty()
     }
 
-    /// Whether it has no time, children or blocks yet.
-    pub fn is_blank(&self) -> bool {
-        self.history.segments.is_empty() && self.waits.is_none()
+    /// Whether it has yet to await, to start other work and to enter a block.
+    pub fn has_only_begun(&self) -> bool {
+        self.waits.is_none() && self.history.segments.iter().all(|it| !it.activity.is_awaiting)
+    }
+
+    /// Takes the time of a work that [has only begun](Self::has_only_begun), and has turned out to be this one.
+    pub fn take_time_of(&mut self, sink: &mut impl Sink, other: Self) {
+        let segments = other.history.segments;
+        let (from, until) =
+            (segments.iter().map(|it| it.from).min(), segments.iter().map(|it| it.until).max());
+        if let Some((from, until)) = from.zip(until) {
+            self.covered.fill(from, until);
+        }
+        for segment in segments {
+            other.router.book(sink, &segment, Booking::TakeBack);
+            self.keep(sink, segment);
+        }
     }
 
     pub fn stand_for_thread(&mut self) {
