@@ -92,13 +92,12 @@ def prepare_qemu(version: str, venv: Path) -> list[str]:
 
 
 def install_with_commands(python: list[str], wheel: Path) -> None:
-    """Only the platform's own pip makes launchers for commands. The tests run gprof2dot's."""
+    """Only the platform's own pip makes launchers for commands, and the tests run these."""
     with tempfile.TemporaryDirectory() as folder:
-        run(
-            use_packaging_tools(), "-m", "pip", "download", "--quiet", "--dest", folder, "gprof2dot"
-        )
-        both = [wheel, *Path(folder).iterdir()]
-        run(*python, "-m", "pip", "install", "--quiet", "--no-index", "--force-reinstall", *both)
+        download = [use_packaging_tools(), "-m", "pip", "download", "--quiet", "--no-deps"]
+        run(*download, "--dest", folder, "gprof2dot", "gunicorn", "uvicorn")
+        options = ["--quiet", "--no-index", "--no-deps", "--force-reinstall"]
+        run(*python, "-m", "pip", "install", *options, wheel, *Path(folder).iterdir())
 
 
 def copy_without_package(folder: Path) -> None:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import (
+    EMULATOR,
     cli,
     leaf,
     profile_of,
@@ -102,12 +103,12 @@ def test_a_random_programs_rows_add_up(run, seed):
         lock = asyncio.Lock()
         await asyncio.gather(*[request(tag, lock) for tag in "abc"])
 
-    profile = run(main)
+    profile, error = run(main), 0.05 if EMULATOR else 0.01
     for stats in profile.tag_stats():
         rows = profile.breakdown(stats.tag)
-        assert sum(it.seconds for it in rows) == pytest.approx(stats.elapsed, rel=0.01)
+        assert sum(it.seconds for it in rows) == pytest.approx(stats.elapsed, rel=error)
         # The view shows time that is missing as a row with no function.
-        assert sum(it.share for it in rows if it.function is None) < 0.01, rows
+        assert sum(it.share for it in rows if it.function is None) < error, rows
 
 
 def test_a_loops_sleep_after_a_requests_callback_is_no_time_on_a_thread(run):

@@ -4,7 +4,7 @@ import json
 
 import greenlet
 import pytest
-from helpers import calls, counts, fine_cpu_clock, leaf, paths, python, repeat, row, spin
+from helpers import EMULATOR, calls, counts, fine_cpu_clock, leaf, paths, python, repeat, row, spin
 
 import yappi_rs as yrs
 
@@ -39,8 +39,9 @@ def test_cpu_time_and_stacks_are_right_across_switches(recording, backend):
     yrs.set_context_backend(backend)
     with recording():
         take_turns()
-    assert row("light").cpu_ttot == pytest.approx(0.03, rel=0.1)
-    assert row("heavy").cpu_ttot == pytest.approx(0.09, rel=0.1)
+    error = 0.3 if EMULATOR else 0.1  # An emulator translates code as that first runs.
+    assert row("light").cpu_ttot == pytest.approx(0.03, rel=error)
+    assert row("heavy").cpu_ttot == pytest.approx(0.09, rel=error)
     assert row("light").wait_ttot >= 0.085
     expected = {"take_turns": 1, "light": 1, "light > leaf": 1, "heavy": 1}
     assert paths(yrs.snapshot().call_tree()) == expected

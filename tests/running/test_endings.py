@@ -64,6 +64,7 @@ def test_threads_that_are_stopped_inside_the_profiler_or_malloc_are_saved(folder
 
 
 @linux_only
+@not_under_qemu("the masks of signals that the kernel shows are qemu's")
 def test_no_thread_runs_on_while_the_profile_is_saved(folder):
     # The output is a pipe, so the save lasts until the test reads it.
     source = """

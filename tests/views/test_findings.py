@@ -96,18 +96,18 @@ def test_a_stall_at_start_up_is_no_blocking_though_one_in_a_task_from_there_is(f
     source = """
     import asyncio, contextlib, time
     from starlette.applications import Starlette
-    from starlette.responses import Response
-    from starlette.routing import Route
-    from starlette.testclient import TestClient
     def load_model(): time.sleep(0.6)
     async def refresh(): time.sleep(0.2)
     @contextlib.asynccontextmanager
     async def lifespan(app):
         load_model()
-        yield {"task": asyncio.create_task(refresh())}
-    async def home(request): return Response()
-    with TestClient(Starlette(routes=[Route("/", home)], lifespan=lifespan)) as client:
-        for _ in range(9): client.get("/")
+        task = asyncio.create_task(refresh())
+        yield
+        await task
+    async def main():
+        await asyncio.create_task(Starlette(lifespan=lifespan)({"type": "lifespan"}, turn, turn))
+    async def turn(*_): await asyncio.sleep(0)
+    asyncio.run(main())
     """
     cli("run", "-o", "a.prof", write("app.py", source))
     stalls = [it.function for it in yrs.load("a.prof").findings() if it.kind == "blocking"]
