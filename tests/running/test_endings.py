@@ -38,7 +38,7 @@ def test_a_program_stuck_in_c_is_saved_with_its_open_calls(folder, name, options
     assert process.returncode == -getattr(signal, name)
     found = {it.name: (it.ncall, it.nopen) for it in saved()}
     assert (found["leaf"], found["stuck"]) == ((1, 0), (1, 1))
-    assert " open " in cli("show", "out.prof").stdout
+    assert " open " in cli("show", "out.prof", "--by", "function", "--mine").stdout
 
 
 @pytest.mark.parametrize(
