@@ -126,7 +126,7 @@ def test_monkey_patched_gevent_with_its_thread_pool(hook):
     done = python(source, hook)
     found = json.loads(done.stdout)
     assert sorted(found) == ["2", "3", "4", "5"]
-    # gevent clears the profile function round each job, for long enough to be warned of if emulated.
+    # gevent clears the profile function round each job. Emulated, that lasts long enough to warn.
     assert "Profiler" not in done.stderr or (EMULATOR and hook == "setprofile")
     assert found["5"][0] == "patched" and found["2"][1] == found["3"][1] != found["4"][1]
     assert all(wait >= 0.008 * int(n) for n, (_, _, wait) in found.items())
