@@ -139,7 +139,8 @@ fn measure(py: Python<'_>, budget: &Budget) {
     let before = std::mem::replace(&mut measured.usage, now);
     let cpu = now.cpu.saturating_sub(before.cpu) as f64;
     // Where the process's CPU time moves in ticks, most measurings fall between two.
-    let most = cpu + now.wall.saturating_sub(before.wall).min(PROCESS_CPU_TICK_NS) as f64;
+    let wall = now.wall.saturating_sub(before.wall) as f64;
+    let most = cpu + wall.min(PROCESS_CPU_TICK_NS as f64);
     let hooks = match std::mem::replace(&mut measured.overhead, overhead).zip(overhead) {
         Some((before, after)) if is_priced => {
             (after.saturating_sub(before) as f64 * COST_PER_METERED + cpu * UNMETERED_SHARE)
