@@ -267,3 +267,7 @@ def planted_findings(profile, planted=None, **selection):
     """Without the two kinds that are true of any program that imports much on a busy machine."""
     incidental = {"preempted", "imports"} - {planted}
     return [it for it in profile.findings(**selection) if it.kind not in incidental]
+
+
+def first_finding_beside_imports(profile):
+    return next(it for it in profile.findings() if it.kind != "imports")

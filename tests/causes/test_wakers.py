@@ -19,10 +19,10 @@ from helpers import (
     EMULATOR,
     cli,
     execute,
+    first_finding_beside_imports,
     has_gil,
     largest,
     leaf,
-    planted_findings,
     profile_of,
     python,
     times_waits,
@@ -396,7 +396,7 @@ def test_a_producer_that_a_full_stream_holds_back_waits_for_the_consumer(folder)
     """
     cli("run", "-o", "a.prof", write("app.py", source))
     profile = yrs.load("a.prof")
-    first, *_ = planted_findings(profile)
+    first = first_finding_beside_imports(profile)
     assert first.function == "store" and first.seconds > 0.55
     assert sum(it.share for it in profile.breakdown() if it.kind == "unknown") < 0.02
 

@@ -38,7 +38,9 @@ def test_a_program_stuck_in_c_is_saved_with_its_open_calls(folder, name, options
     assert process.returncode == -getattr(signal, name)
     found = {it.name: (it.ncall, it.nopen) for it in saved()}
     assert (found["leaf"], found["stuck"]) == ((1, 0), (1, 1))
-    assert " open " in cli("show", "out.prof", "--by", "function", "--mine").stdout
+    # Emulated imports take long enough to push the call off the first screen.
+    view = ["--by", "function", "--mine"] if EMULATOR else []
+    assert " open " in cli("show", "out.prof", *view).stdout
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from helpers import (
     EMULATOR,
     ROOT,
     cli,
+    first_finding_beside_imports,
     has_gil,
     launcher,
     leaf,
@@ -89,6 +90,7 @@ def test_a_wait_outside_its_pipeline_does_not_make_a_script_a_server(folder, nam
     cli("run", "-o", "a.prof", "app.py", env=os.environ | {"PYTHONPATH": path})
     (stage,) = (it for it in planted_findings(yrs.load("a.prof")) if it.function != "<module>")
     assert stage.function.endswith(PROGRAMS[name][2])
+    assert first_finding_beside_imports(yrs.load("a.prof")).function == stage.function
 
 
 @times_waits
@@ -314,7 +316,7 @@ def test_processes_are_uneven_only_if_they_ran_together(folder):
         cli("run", "-o", f"{number}.prof", "app.py", seconds)
     assert "uneven" not in cli("show", "0.prof", "1.prof", "2.prof").stdout
     cli("run", "-o", "a.prof", "--children", "app.py")
-    first, *_ = planted_findings(yrs.load("a.prof"))
+    first = first_finding_beside_imports(yrs.load("a.prof"))
     assert "uneven over 2 processes" in first.text
 
 
