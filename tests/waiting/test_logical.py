@@ -380,6 +380,15 @@ def test_latency_and_elapsed_time_come_from_the_same_readings(recording, folder,
     assert sum(widths(profile).values()) == pytest.approx(tag.elapsed, abs=2e-8)
 
 
+def test_a_tag_is_in_force_from_the_very_reading_that_begins_its_block(recording):
+    """A thread that is held up between two readings would have that time under the wrong tag."""
+    with recording(), yrs.tag("outer"), yrs.tag("inner"):
+        quick()
+    inner, outer = yrs.pop_tag("inner").tag_stats()[0], yrs.pop_tag("outer").tag_stats()[0]
+    assert inner.wall_ttot == inner.elapsed
+    assert inner.wall_ttot + outer.wall_ttot == pytest.approx(outer.elapsed, abs=1e-10)
+
+
 def test_an_idle_loop_works_for_no_tag(recording):
     async def main():
         with yrs.tag("a"):

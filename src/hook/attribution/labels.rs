@@ -35,7 +35,7 @@ impl Change {
         !matches!(self, Self::Capture { is_request: false, .. })
     }
 
-    fn applied_to(&self, labels: &Labels) -> Labels {
+    pub fn applied_to(&self, labels: &Labels) -> Labels {
         match self.clone() {
             Self::Tag { tag, capture, .. } => {
                 Labels { tag: Some(tag), capture: capture.or_else(|| labels.capture.clone()) }

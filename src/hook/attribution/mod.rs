@@ -15,4 +15,4 @@ pub use active::Active;
 pub use refresh::{UNNAMED_STACK, follow_labels, refresh};
 #[cfg(Py_3_12)]
 pub use steady::{TaskSwitch, if_steady_without_calls};
-pub use steady::{if_muted, if_steady};
+pub use steady::{apply_next_labels, if_muted, if_steady};

@@ -1,7 +1,10 @@
 //! The fast path to the recorder, for a thread whose events need no refresh.
 
+use std::borrow::Cow;
+
 use yrs_model::ContextId;
-use yrs_recorder::{Labels, Subscriptions};
+use yrs_recorder::{Labels, Recorder, Subscriptions};
+use yrs_system::clock::Stamp;
 use yrs_system::cold_path;
 
 use super::{labels, threads, timed};
@@ -121,28 +124,37 @@ pub fn apply_labels(
     new_subscriptions: Option<Subscriptions>,
 ) {
     labels::with_current(state.py, |labels| {
-        if may_have_budget()
-            && labels.open_capture().is_none()
-            && timed::current(state.py).is_some()
-        {
-            return set_partition(
-                recording,
-                context,
-                &Labels::of_timed_requests(),
-                new_subscriptions,
-            );
-        }
-        let needs_no_callback_tag = labels.tag.is_some() || recording.answers().tag.is_none();
-        if !labels.has_closed_capture() && needs_no_callback_tag {
-            return set_partition(recording, context, labels, new_subscriptions);
-        }
-        // Bursts see only parts of a task that outlives its request, which must not be mixed into the route's figures.
-        let has_outlived = labels.budgeted_block().is_some_and(|it| !it.is_open());
-        let tag = labels.effective_tag().filter(|_| !has_outlived);
-        let tag = tag.or(recording.answers().tag.as_ref()).cloned();
-        let labels = Labels { tag, capture: labels.open_capture().cloned() };
-        set_partition(recording, context, &labels, new_subscriptions);
+        let labels = recorded_labels(recording, state, labels);
+        set_partition(recording, context, &labels, new_subscriptions, Recording::now);
     });
+}
+
+/// Books calls to labels that are about to be set, as from the latest reading of the clock.
+pub fn apply_next_labels(recording: &mut Recording, state: State<'_>, labels: &Labels) {
+    let context = recording.recorder().sums.current().context;
+    let labels = recorded_labels(recording, state, labels);
+    set_partition(recording, context, &labels, None, Recording::last);
+}
+
+/// What work under these labels is booked to.
+#[inline(always)]
+fn recorded_labels<'a>(
+    recording: &Recording,
+    state: State<'_>,
+    labels: &'a Labels,
+) -> Cow<'a, Labels> {
+    if may_have_budget() && labels.open_capture().is_none() && timed::current(state.py).is_some() {
+        return Cow::Owned(Labels::of_timed_requests());
+    }
+    let needs_no_callback_tag = labels.tag.is_some() || recording.answers().tag.is_none();
+    if !labels.has_closed_capture() && needs_no_callback_tag {
+        return Cow::Borrowed(labels);
+    }
+    // Bursts see only parts of a task that outlives its request, which must not be mixed into the route's figures.
+    let has_outlived = labels.budgeted_block().is_some_and(|it| !it.is_open());
+    let tag = labels.effective_tag().filter(|_| !has_outlived);
+    let tag = tag.or(recording.answers().tag.as_ref()).cloned();
+    Cow::Owned(Labels { tag, capture: labels.open_capture().cloned() })
 }
 
 #[inline]
@@ -151,14 +163,15 @@ fn set_partition(
     context: ContextId,
     labels: &Labels,
     new_subscriptions: Option<Subscriptions>,
+    when: impl FnOnce(&mut Recording) -> (&mut Recorder, Stamp),
 ) {
     // The partition may already be right while the noted labels are not, since the recorder leaves a task's labels by itself.
     wait_state::note_labels(labels);
     if let Some(subscriptions) = new_subscriptions {
-        let (recorder, now) = recording.now();
+        let (recorder, now) = when(recording);
         recorder.sums.set_partition(context, labels, Some(subscriptions), now);
     } else if !recording.recorder().sums.current().is(context, labels) {
-        let (recorder, now) = recording.now();
+        let (recorder, now) = when(recording);
         recorder.sums.set_partition(context, labels, None, now);
         if recorder.sums.current().subscriptions.is_empty()
             && recorder.drop_unwanted_if_due().is_err()

@@ -3,10 +3,10 @@
 use pyo3::ffi;
 use yrs_model::format::pack_slow;
 use yrs_model::{Profile, Result, Slow};
-use yrs_recorder::{Boundary, Entry, Labels, Recorder};
+use yrs_recorder::{Boundary, Entry, Labels};
 use yrs_system::clock::{WallClock, since_epoch};
 
-use crate::hook::attribution::{if_muted, if_steady, refresh};
+use crate::hook::attribution::{apply_next_labels, if_muted, if_steady, refresh};
 use crate::hook::cpython::{Frame, State};
 use crate::hook::events::calls;
 use crate::hook::state::{Recording, engine, may_be_running, may_have_budget};
@@ -23,24 +23,28 @@ fn with_recording<R>(state: State<'_>, mut record: impl FnMut(&mut Recording) ->
 
 /// Gives `record` the time, and returns that unless recording is off. A block's elapsed time must
 /// come from the same readings as its latency, since a thread may be preempted between any two.
-pub fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Option<u64> {
+pub fn at_one_time(state: State<'_>, record: impl Fn(&mut Recording, u64)) -> Option<u64> {
     let recorded = with_recording(state, |recording| {
-        let (recorder, now) = recording.now();
-        record(recorder, now.wall);
-        now.wall
+        let now = recording.now().1.wall;
+        record(recording, now);
+        now
     });
     recorded.or_else(|| (may_be_running() || may_have_budget()).then(|| WallClock::get().now()))
 }
 
-/// Tells the recorder that a block or capture is entered or left. Returns the time, unless recording is off.
-pub fn cross(state: State<'_>, boundary: Boundary) -> Option<u64> {
+/// Tells the recorder that a block or capture is entered or left, and of the labels `beyond` that boundary, which the caller
+/// must then set. Returns the time, unless recording is off.
+pub fn cross(state: State<'_>, boundary: Boundary, beyond: &Labels) -> Option<u64> {
     let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
     if let Some(coroutine) = coroutine.filter(|_| matches!(boundary, Boundary::EnterBlock)) {
         enter_if_missed(state, coroutine);
     }
     let coroutine = coroutine.map(|it| it.activation().frame);
-    at_one_time(state, |recorder, now| recorder.tasks().cross(boundary, coroutine, now))
+    at_one_time(state, |recording, now| {
+        recording.recorder().tasks().cross(boundary, coroutine, now);
+        apply_next_labels(recording, state, beyond);
+    })
 }
 
 /// A burst begins in the middle of the coroutine that enters the block. Unless that is recorded, each coroutine that it

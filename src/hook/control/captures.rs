@@ -137,8 +137,8 @@ impl Opened {
 
     /// A request's elapsed time ends here, though its work may go on.
     pub fn answer(&self, py: Python<'_>) {
-        blocks::at_one_time(State::of(py), |recorder, now| {
-            recorder.tasks().book_so_far(now);
+        blocks::at_one_time(State::of(py), |recording, now| {
+            recording.recorder().tasks().book_so_far(now);
             self.capture.set_answered(now);
         });
     }

@@ -30,7 +30,7 @@ pub fn enter(py: Python<'_>, block: usize, change: Change) -> Fallible<Option<u6
         labels::set(py, before.clone())?;
     }
     let boundary = if change.is_block() { Boundary::EnterBlock } else { Boundary::EnterCapture };
-    let began = blocks::cross(state, boundary);
+    let began = blocks::cross(state, boundary, &change.applied_to(&before.labels));
     set(state, before.enter(block, state.context(), change, began)).map(|()| began)
 }
 
@@ -65,12 +65,13 @@ pub fn leave(py: Python<'_>, block: usize) -> Fallible<Option<(Arc<Entered>, Opt
         };
         let boundary =
             if entered.change.is_block() { Boundary::LeaveBlock } else { Boundary::LeaveCapture };
-        let ended = blocks::cross(state, boundary);
+        let after = inner.into_iter().rev().fold(entered.before.clone(), again);
+        let ended = blocks::cross(state, boundary, &after.labels);
         let elapsed = blocks::between(entered.began, ended);
         if let (Change::Tag { .. }, Some(elapsed)) = (&entered.change, elapsed) {
             blocks::count(state, &entered.labels_inside(), elapsed);
         }
-        set(state, inner.into_iter().rev().fold(entered.before.clone(), again))?;
+        set(state, after)?;
         return Ok(Some((entered, ended)));
     }
     Ok(None)
