@@ -72,6 +72,12 @@ impl Running {
         self.work.is_task || self.work.identity.kind == Kind::Greenlet
     }
 
+    /// Whether the call at this depth has no caller to leave its time to, however short it is. A block's time must all
+    /// be attributed, so inside one the outermost call stands in for a root that was not seen.
+    pub fn is_root(&self, depth: usize) -> bool {
+        self.depth.map_or(depth == 0 && self.work.is_in_own_block(), |root| root == depth)
+    }
+
     /// See [`Details::resumed_at`].
     pub fn resumed_at(&self) -> u64 {
         self.details.as_ref().map_or(0, |it| it.resumed_at)

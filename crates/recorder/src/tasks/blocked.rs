@@ -64,7 +64,7 @@ impl TaskTracker<'_> {
     ) -> (LogicalPathRef, u32, Lines) {
         let (calls, first) = (&self.stack.calls, running.depth.unwrap_or(0));
         let is_long =
-            |&at: &usize| calls[at].call_time(now) >= LEAST_LONG_NS || Some(at) == running.depth;
+            |&at: &usize| calls[at].call_time(now) >= LEAST_LONG_NS || running.is_root(at);
         let Some(mut depth) = (first..calls.len()).rfind(is_long) else {
             return (self.with_operations(LogicalPathRef::ROOT, 0, 0), 0, Lines::new());
         };

@@ -134,8 +134,7 @@ impl TaskTracker<'_> {
             if running.work.covered.is_whole(now) {
                 return;
             }
-            let is_root = Some(depth) == running.depth;
-            if is_root || self.stack.calls[depth].call_time(now) >= LEAST_LONG_NS {
+            if running.is_root(depth) || self.stack.calls[depth].call_time(now) >= LEAST_LONG_NS {
                 self.spend(&mut running.work, depth, true, now);
             }
         }

@@ -55,6 +55,14 @@ fn a_threads_time_is_split_by_its_causes() {
 }
 
 #[test]
+fn a_block_has_all_its_time_in_an_outermost_call_that_is_short() {
+    let mut rig = Rig::new(100);
+    rig.call(1, 1).enter(1).pass_ns(5_000, 5_000).call(2, 2).pass_ns(45_000, 5_000).exit(2, 2);
+    let found = parts(&select_tag(&rig.leave(None).exit(1, 1).profile(), 1), Scope::Block);
+    assert_eq!(found, [("cpu 1".into(), 10_000), ("preempted 1".into(), 40_000)].into());
+}
+
+#[test]
 fn a_threads_wait_is_where_it_was_timed_whatever_came_before_and_after() {
     let mut rig = Rig::new(100);
     let signal = WaitOn { object: Some(10), role: Some(Role::Signal), ..WaitOn::default() };
