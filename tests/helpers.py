@@ -54,13 +54,13 @@ def tool(*names):
     pytest.skip(f"{names[0]} is not installed")
 
 
-def skip_if_emulator_must_compile():
+def skip_without_compiler():
     if EMULATOR:
         pytest.skip("the emulator has no C compiler")
 
 
 def compile_library(*arguments):
-    skip_if_emulator_must_compile()
+    skip_without_compiler()
     execute(tool("cc"), "-shared", "-fPIC", *arguments)
 
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import execute, leaf, paths, skip_if_emulator_must_compile, write
+from helpers import execute, leaf, paths, skip_without_compiler, write
 
 import yappi_rs as yrs
 
@@ -27,7 +27,7 @@ SOURCE = """
 
 @pytest.fixture(scope="module")
 def fast(tmp_path_factory):
-    skip_if_emulator_must_compile()
+    skip_without_compiler()
     folder = tmp_path_factory.mktemp("cython")
     command = (
         sys.executable,

@@ -20,7 +20,7 @@ from helpers import (
     leaf,
     paths,
     row,
-    skip_if_emulator_must_compile,
+    skip_without_compiler,
     spin,
     write,
 )
@@ -193,7 +193,7 @@ def test_reading_clearing_and_stopping_inside_probes(probing):
 
 
 def test_a_c_extension_opens_regions(folder, monkeypatch):
-    skip_if_emulator_must_compile()
+    skip_without_compiler()
     source = f"""
         import setuptools, shutil, yappi_rs
         shutil.copy({str(DATA / "regions.c")!r}, ".")

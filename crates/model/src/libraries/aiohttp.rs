@@ -24,9 +24,6 @@ pub const LIBRARY: Library = Library {
         (BeginTask, &["aiohttp.web_protocol:RequestHandler._handle_request"]),
         (Request(RequestKind::Aiohttp), &["aiohttp.web_app:Application._handle"]),
     ],
-    prepares_serving: &[
-        "aiohttp.web_app:Application.startup",
-        "aiohttp.web_app:Application.cleanup",
-    ],
+    runs_lifespan: &["aiohttp.web_app:Application.startup", "aiohttp.web_app:Application.cleanup"],
     ..Library::EMPTY
 };

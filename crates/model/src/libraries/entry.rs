@@ -27,7 +27,7 @@ pub struct Library {
     /// Functions inside which a template is rendered.
     pub renders_templates: Names,
     /// Functions that start an application up or shut it down, while it takes no requests.
-    pub prepares_serving: Names,
+    pub runs_lifespan: Names,
     /// Functions that a new greenlet may call before the one that it was started for.
     pub prepares_greenlets: Names,
     /// Whether the threads that it starts serve whoever submits work later, and not their starter.
@@ -48,7 +48,7 @@ impl Library {
         lock_releases: &[],
         methods: &[],
         renders_templates: &[],
-        prepares_serving: &[],
+        runs_lifespan: &[],
         prepares_greenlets: &[],
         triggers: &[],
         has_thread_pools: false,
@@ -66,7 +66,7 @@ impl Library {
                 self.lock_waits,
                 self.lock_releases,
                 self.renders_templates,
-                self.prepares_serving,
+                self.runs_lifespan,
             ])
             .flatten()
             .copied()

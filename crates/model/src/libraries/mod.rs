@@ -159,8 +159,8 @@ impl Function {
         self.library().is_some_and(|it| self.is_among(it.renders_templates))
     }
 
-    pub fn prepares_serving(&self) -> bool {
-        self.library().is_some_and(|it| self.is_among(it.prepares_serving))
+    pub fn runs_lifespan(&self) -> bool {
+        self.library().is_some_and(|it| self.is_among(it.runs_lifespan))
     }
 
     pub fn prepares_greenlet(&self) -> bool {

@@ -9,6 +9,6 @@ pub const LIBRARY: Library = Library {
         (Request(RequestKind::Asgi), &["starlette.applications:Starlette.__call__"]),
         (Sent, &["starlette.middleware.errors:ServerErrorMiddleware.__call__.<locals>._send"]),
     ],
-    prepares_serving: &["starlette.routing:Router.lifespan"],
+    runs_lifespan: &["starlette.routing:Router.lifespan"],
     ..Library::EMPTY
 };

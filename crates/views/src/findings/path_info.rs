@@ -31,7 +31,7 @@ pub struct PathInfo {
     /// Whether a server's or a worker's loop is among the path's callers.
     pub is_in_server: bool,
     /// Whether the path is in an application's start-up or shutdown, and not in work that was spawned there.
-    pub prepares_serving: bool,
+    pub is_in_lifespan: bool,
     pub is_in_job: bool,
     /// Whether the path is that of work which a long-lived call waited for at a queue, an event or a condition.
     pub feeds_worker: bool,
@@ -63,7 +63,7 @@ pub const ROOT: PathInfo = PathInfo {
     is_long_lived: false,
     is_unawaited: false,
     is_in_server: false,
-    prepares_serving: false,
+    is_in_lifespan: false,
     is_in_job: false,
     feeds_worker: false,
     ends_join: false,
@@ -87,7 +87,7 @@ pub struct FunctionInfo {
     pub time_outside: f64,
     /// Whether the function calls a pool's job.
     runs_job: bool,
-    prepares_serving: bool,
+    runs_lifespan: bool,
     is_installed: bool,
     is_module: bool,
     is_importer: bool,
@@ -122,7 +122,7 @@ impl FunctionTable {
                 is_long_lived: false,
                 time_outside: f64::INFINITY,
                 runs_job: function.role() == Role::Runner && function.package() != "threading",
-                prepares_serving: function.prepares_serving(),
+                runs_lifespan: function.runs_lifespan(),
                 is_installed: function.is_installed(),
                 is_module: function.is_module(),
                 is_importer: function.is_importer(),
@@ -183,7 +183,7 @@ impl FunctionTable {
         }
         info.idle_state = info.idle_state.then(it.effect);
         info.is_in_server |= info.idle_state == IdleState::Serving;
-        info.prepares_serving |= it.prepares_serving;
+        info.is_in_lifespan |= it.runs_lifespan;
         info.is_in_job |= it.runs_job;
         if it.is_installed || info.library == NONE || !self.of(info.library).is_installed {
             info.library = it.whole;

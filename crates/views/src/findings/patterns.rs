@@ -84,7 +84,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
                 stalls.lengths.sum_from(least) * survey.weight(index),
             );
             // Start-up holds no request up. A server may import its application on the loop, too.
-            let is_start_up = info.prepares_serving || survey.has_requests && info.import.is_some();
+            let is_start_up = info.is_in_lifespan || survey.has_requests && info.import.is_some();
             if is_start_up && key.tag.is_none() {
                 continue;
             }
