@@ -1,4 +1,4 @@
-"""Counts instructions under callgrind. Needs valgrind, cc and a core to itself.
+"""Counts instructions and cache misses under callgrind. Needs valgrind, cc and a core to itself.
 
 python benches/instructions.py [FOLDER] keeps callgrind's files in FOLDER, for callgrind_annotate.
 """
@@ -20,6 +20,8 @@ from yappi_rs import asgi, wsgi
 
 CALLS, STEPS, REQUESTS = 50_000, 4_500, 100
 WAYS = ["plain", "yappi_rs"]
+#: Bytes, ways and line size, as in the first two levels of an AMD Zen 3.
+SIMULATED_CACHES = ["--cache-sim=yes", "--I1=32768,8,64", "--D1=32768,8,64", "--LL=524288,8,64"]
 
 
 def count_workloads() -> None:
@@ -52,15 +54,15 @@ def count_workloads() -> None:
         count(way, "A Django request", REQUESTS, lambda s=django_site: sites.call_wsgi(s, REQUESTS))
 
 
-def measure(folder: Path) -> dict[str, dict[str, float]]:
-    """Instructions for each unit of work, by workload and way."""
+def measure(folder: Path, events: list[str], *options: str) -> dict[str, dict[str, float]]:
+    """The sum of callgrind's `events` for each unit of work, by workload and way."""
     folder.mkdir(exist_ok=True)
     here, library = Path(__file__).parent, folder / "counting.so"
     subprocess.run(
         ["cc", "-O2", "-shared", "-fPIC", "-o", library, here / "counting.c"], check=True
     )
     callgrind = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={folder}/count"]
-    callgrind += ["--instr-atstart=no", "--collect-atstart=no"]
+    callgrind += ["--instr-atstart=no", "--collect-atstart=no", *options]
     subprocess.run(
         [*callgrind, sys.executable, "-c", "import instructions; instructions.count_workloads()"],
         cwd=here,
@@ -71,19 +73,32 @@ def measure(folder: Path) -> dict[str, dict[str, float]]:
     for file in sorted(folder.glob("count.*")):
         text = file.read_text()
         name, way, units = re.findall(r"Client Request: (.*)", text)[0].split("|")
-        counts.setdefault(name, {})[way] = int(re.findall(r"totals: (\d+)", text)[0]) / int(units)
+        names, totals = (re.findall(rf"{it}: (.*)", text)[0].split() for it in ("events", "totals"))
+        total = sum(
+            int(count) for event, count in zip(names, totals, strict=False) if event in events
+        )
+        counts.setdefault(name, {})[way] = total / int(units)
     return counts
+
+
+def print_counts(title: str, counts: dict[str, dict[str, float]]) -> None:
+    print(f"{title:20}", *(f"{it:>12}" for it in [*WAYS, "added"]))
+    for name, count in counts.items():
+        plain, profiled = (count[way] for way in WAYS)
+        print(f"{name:20}", *(f"{it:12,.0f}" for it in (plain, profiled, profiled - plain)))
 
 
 def instructions(kept: Path | None = None) -> None:
     """Instructions for each unit of work, plain and profiled."""
     with tempfile.TemporaryDirectory() as temporary:
-        counts = measure(kept or Path(temporary))
-    print(f"{'Instructions':20}", *(f"{it:>12}" for it in [*WAYS, "added", "ratio"]))
-    for name, count in counts.items():
-        plain, profiled = (count[way] for way in WAYS)
-        cells = (f"{it:12,.0f}" for it in (plain, profiled, profiled - plain))
-        print(f"{name:20}", *cells, f"{profiled / plain:12.3f}")
+        print_counts("Instructions", measure(kept or Path(temporary), ["Ir"]))
+
+
+def cache_misses() -> None:
+    """Misses of a simulated 512 KB cache for each unit of work, plain and profiled."""
+    with tempfile.TemporaryDirectory() as temporary:
+        counts = measure(Path(temporary), ["ILmr", "DLmr", "DLmw"], *SIMULATED_CACHES)
+    print_counts("Cache misses", counts)
 
 
 if __name__ == "__main__":

@@ -227,6 +227,7 @@ def waits():
 
 SECTIONS = [
     instructions.instructions,
+    instructions.cache_misses,
     overhead,
     options,
     parallel,
