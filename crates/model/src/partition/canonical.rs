@@ -2,6 +2,7 @@
 //!
 //! Paths are sorted by index and built one at a time, so that a large partition is never copied.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use yrs_system::memory::prefetch;
@@ -13,7 +14,8 @@ use crate::{
 /// How many paths ahead to prefetch, since the canonical order jumps about in memory.
 const FETCHED_AHEAD: usize = 16;
 
-/// A tree's nodes in breadth-first order, with siblings of equal key grouped into one set.
+/// A tree's nodes in depth-first order, with siblings of equal key grouped into one set. A recorder makes nodes in
+/// much that order, so following it finds most of them in the processor's cache.
 struct Order {
     /// Indices of nodes. Each set's are together.
     members: Vec<u32>,
@@ -33,28 +35,28 @@ impl Order {
         }
         let key = |index: &u32| key(&nodes[*index as usize]);
         let (mut members, mut sets) = (Vec::with_capacity(nodes.len()), 0);
-        let (mut parents, mut visited) = (vec![nodes.len() as u32], 0);
+        // The sets that have yet to be placed, with the next one last: their members, and their sizes.
+        let (mut pending, mut sizes) = (Vec::new(), Vec::new());
+        let mut parents = &[nodes.len() as u32][..];
         loop {
-            let placed = members.len();
-            for parent in parents.drain(..) {
+            let known = pending.len();
+            for &parent in parents {
                 let mut child = first[parent as usize];
                 while child != NONE {
-                    members.push(child);
+                    pending.push(child);
                     child = next[child as usize];
                 }
             }
-            members[placed..].sort_unstable_by_key(key);
-            for set in members[placed..].chunk_by(|a, b| key(a) == key(b)) {
-                for &member in set {
-                    next[member as usize] = sets;
-                }
-                sets += 1;
+            let children = &mut pending[known..];
+            children.sort_unstable_by_key(|it| Reverse(key(it)));
+            sizes.extend(children.chunk_by(|a, b| key(a) == key(b)).map(<[_]>::len));
+            let Some(size) = sizes.pop() else { return Self { members, set_of: next, sets } };
+            members.extend(pending.drain(pending.len() - size..));
+            parents = &members[members.len() - size..];
+            for &member in parents {
+                next[member as usize] = sets;
             }
-            let mut unvisited =
-                members[visited..].chunk_by(|&a, &b| next[a as usize] == next[b as usize]);
-            let Some(set) = unvisited.next() else { return Self { members, set_of: next, sets } };
-            parents.extend(set);
-            visited += set.len();
+            sets += 1;
         }
     }
 
