@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import operator
 import re
+import sqlite3
 import time
 
 import pytest
@@ -201,3 +202,16 @@ def test_a_findings_share_is_of_the_elapsed_time_on_a_busy_machine_too(busy_proc
     assert found.kind == "cpu" and stats.preempted_ttot > 0.05
     percent = int(re.search(r"(\d+)% of the time of request", found.text)[1])
     assert percent == pytest.approx(100 * found.seconds / stats.elapsed, abs=2)
+
+
+def test_a_busy_machine_does_not_hide_a_repeated_query(busy_processor):
+    def request():
+        with yrs.tag("request"):
+            spin(0.3)
+            for _ in range(12):
+                database.execute("select pause(0.012)")
+
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.create_function("pause", 1, time.sleep)
+        found = profile_of(request).findings(tag="request")
+    assert any("ran select pause(?) 12 times in each request" in it.text for it in found), found

@@ -2,7 +2,7 @@
 
 use yrs_model::{IdleState, Measure, NONE, Participant, Scope, TimeKind};
 
-use super::slices::{self, OverheadShares, Slice, total};
+use super::slices::{self, OverheadShares, Slice, total, total_without_preemption};
 use super::survey::{Sums, Survey};
 
 pub struct Basis<'a> {
@@ -76,8 +76,7 @@ impl<'a> Basis<'a> {
         } else if !survey.has_requests && total(&slices) < busiest_thread(survey) / 2.0 {
             slices = of_calls(survey, |_| 1.0);
         }
-        let whole =
-            slices.iter().filter(|it| it.kind != TimeKind::Preempted).map(|it| it.time).sum();
+        let whole = total_without_preemption(&slices);
         Self { slices, start_up, steps, whole, unsampled: survey.unsampled(None), name }
     }
 

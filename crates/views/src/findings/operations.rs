@@ -8,7 +8,7 @@ use yrs_model::{FunctionId, Measure, NONE, Partition, PartitionSum, Tag};
 use super::basis::Basis;
 use super::finding::{Evidence, Finding, Kind};
 use super::patterns::MANY;
-use super::slices::Slice;
+use super::slices::{Slice, total_without_preemption};
 use super::survey::{Sums, Survey, time};
 use crate::units::{count, plural};
 
@@ -185,7 +185,8 @@ fn of_tag(
     slices: &[&Slice],
 ) -> Option<Finding> {
     let whole: f64 = slices.iter().map(|it| it.time).sum();
-    let least = Kind::Repeated.least(whole).max(basis.whole * LEAST_SHARE_OF_ALL);
+    let least = Kind::Repeated.least(total_without_preemption(slices.iter().copied()));
+    let least = least.max(basis.whole * LEAST_SHARE_OF_ALL);
     if whole < least || partitions.iter().all(|it| it.operations.is_empty()) {
         return None;
     }

@@ -56,6 +56,13 @@ pub fn total(slices: &[Slice]) -> f64 {
     slices.iter().map(|it| it.time).sum()
 }
 
+/// Less what a busy machine has added, which must not raise a finding's threshold.
+pub fn total_without_preemption<'s, 'a: 's>(
+    slices: impl IntoIterator<Item = &'s Slice<'a>>,
+) -> f64 {
+    slices.into_iter().filter(|it| it.kind != TimeKind::Preempted).map(|it| it.time).sum()
+}
+
 /// The slices of the critical paths that have this scope. The profiler's overhead is in their computing.
 pub fn recorded<'a>(survey: &Survey<'a>, scope: Scope) -> impl Iterator<Item = Slice<'a>> {
     let partitions = survey.profile.partitions.iter().zip(&survey.infos).enumerate();
