@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from browsing import assert_in_window, assert_no_figure_is_cut, open_file, row
-from faults import SERVICES, load, serving
+from faults import SERVICES, get, load, serving
 from helpers import cli, expect, times_waits
 
 pytestmark = times_waits
@@ -33,6 +33,9 @@ def take_pictures(page, name):
 def test_each_faults_evidence_is_two_clicks_away(folder, backends, page, name):
     faults = [it for it in SERVICES[name][1] if it.kind]
     with serving(name, backends, "--keep-slowest", "2") as port:
+        # Django imports its database driver at the first query, which can dwarf a planted fault.
+        for healthy in (it for it in SERVICES[name][1] if not it.kind):
+            get(port, healthy.route)
         for fault in faults:
             load(port, fault)
     cli("export", "a.prof", "-o", "report.html")
