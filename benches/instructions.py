@@ -85,7 +85,7 @@ def print_counts(title: str, counts: dict[str, dict[str, float]]) -> None:
     print(f"{title:20}", *(f"{it:>12}" for it in [*WAYS, "added"]))
     for name, count in counts.items():
         plain, profiled = (count[way] for way in WAYS)
-        print(f"{name:20}", *(f"{it:12,.0f}" for it in (plain, profiled, profiled - plain)))
+        print(f"{name:20}", *(f"{it:z12,.0f}" for it in (plain, profiled, profiled - plain)))
 
 
 def instructions(kept: Path | None = None) -> None:
