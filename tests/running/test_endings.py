@@ -89,6 +89,7 @@ def test_no_thread_runs_on_while_the_profile_is_saved(folder):
     assert calls("leaf", profile.func_stats()) == 1
 
 
+@not_under_qemu("such a thread often runs on without the profiler too")
 @pytest.mark.parametrize(
     "sending",
     [
