@@ -12,6 +12,8 @@ use crate::{Capture, PathShape};
 
 /// What a burst is taken to cost until one has been measured.
 const FIRST_COST_NS: f64 = 4.0 * MILLISECOND as f64;
+/// Opening and closing a recorded request's capture costs about this. No meter sees it, as it happens outside the hook.
+const CAPTURE_NS: u64 = 5_000;
 /// About what recording adds to a request's CPU time.
 const USUAL_SLOWDOWN: f64 = 0.4;
 /// A burst waits for up to this many further requests once it can be paid for. Otherwise it would most often begin
@@ -373,6 +375,9 @@ impl Controller {
         }
         if capture.is_some() {
             self.recording -= 1;
+            if self.is_in_burst() {
+                self.charge_burst(CAPTURE_NS);
+            }
             if self.mode == Mode::Draining {
                 self.stop_admitting();
             }

@@ -92,6 +92,14 @@ fn a_busy_service_spends_no_more_than_its_budget() {
 }
 
 #[test]
+fn requests_that_cost_the_hook_nothing_still_end_a_burst() {
+    let mut service = Service::new(0.02);
+    (0..20_000).for_each(|_| _ = service.serve("a", 0));
+    // The first grant of 20 ms pays for so many captures.
+    assert_eq!(service.counts[&("a", 0)], (20_000, 4_000));
+}
+
+#[test]
 fn a_small_budget_slows_fewer_than_one_request_in_a_hundred() {
     let mut service = Service::new(0.02);
     service.serve_for(120 * SECOND, "a", MILLISECOND);
