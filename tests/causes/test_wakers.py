@@ -16,7 +16,6 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 from helpers import (
-    EMULATOR,
     cli,
     execute,
     first_finding_beside_imports,
@@ -328,46 +327,48 @@ def slow():
     time.sleep(0.4)
 
 
-def poll_thread():
+def poll_thread(timeouts):
     (thread := threading.Thread(target=slow)).start()
     while thread.is_alive():
-        thread.join(0.03)
+        thread.join(next(timeouts))
 
 
-def poll_job():
+def poll_job(timeouts):
     with ThreadPoolExecutor() as pool:
         job = pool.submit(slow)
-        while not wait([job], timeout=0.03).done:
+        while not wait([job], timeout=next(timeouts)).done:
             pass
 
 
-def poll_queue():
+def poll_queue(timeouts):
     items = queue.Queue()
     threading.Thread(target=lambda: items.put(slow())).start()
     while True:
         with contextlib.suppress(queue.Empty):
-            return items.get(timeout=0.03)
+            return items.get(timeout=next(timeouts))
 
 
-def poll_event():
+def poll_event(timeouts):
     done = threading.Event()
     threading.Thread(target=lambda: (slow(), done.set())).start()
-    while not done.wait(0.03):
+    while not done.wait(next(timeouts)):
         pass
 
 
-def poll_task():
+def poll_task(timeouts):
     async def main():
         task = asyncio.create_task(asyncio.to_thread(slow))
         while not task.done():
-            await asyncio.wait([task], timeout=0.15 if EMULATOR else 0.03)
+            await asyncio.wait([task], timeout=next(timeouts))
 
     asyncio.run(main())
 
 
 @pytest.mark.parametrize("poll", [poll_thread, poll_job, poll_queue, poll_event, poll_task])
 def test_waits_that_time_out_are_for_the_work_that_ends_the_last_one(poll):
-    assert largest(profile_of(poll), None) == ("sleep", "slow", None)
+    # The last wait has no timeout, since one that times out just as the work ends has no waker.
+    timeouts = iter([0.125, 0.125, None])
+    assert largest(profile_of(lambda: poll(timeouts)), None) == ("sleep", "slow", None)
 
 
 def test_a_wait_for_multiprocessings_thread_pool_is_for_its_jobs():
