@@ -63,6 +63,8 @@ def test_python_blocks(folder, page):
 @times_waits
 @pytest.mark.parametrize("page", [it for it in pages_with("sh") if it != "recipes.md"])
 def test_shell_blocks(examples, page):
+    if page == "light.md" and sys.version_info < (3, 12):
+        pytest.skip("light mode needs Python 3.12")
     script = "".join(blocks(PAGES[page], "sh"))
     # The README's commands to install and to test are what has started this test.
     run_in_shell(re.sub(r"^pip install \. && |^python tools/test\.py.*\n", "", script, flags=re.M))
