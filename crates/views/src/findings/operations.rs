@@ -26,8 +26,21 @@ struct Repetition<'a> {
     cost: f64,
     /// The operations' part of that, by the user's innermost function and its line.
     callers: Sums<(FunctionId, u32)>,
+    /// The operations' own time, by the function and the line that each was recorded with.
+    lines: Sums<(FunctionId, u32)>,
     templates: Sums<Option<&'a TemplateLine>>,
     owners: FxHashSet<FunctionId>,
+}
+
+impl Repetition<'_> {
+    /// The function that made most of the operations, and its line. The critical path lacks a line for a call straight
+    /// into C on free-threaded Python, but the operation has one.
+    fn caller(&self) -> Option<(FunctionId, Option<u32>)> {
+        let ((caller, line), _) = self.callers.largest()?;
+        let recorded = self.lines.iter().filter(|((function, _), _)| *function == caller);
+        let recorded = recorded.max_by(|a, b| a.1.total_cmp(&b.1)).map(|((_, line), _)| line);
+        Some((caller, [line].into_iter().chain(recorded).find(|&it| it != 0)))
+    }
 }
 
 /// One tag's operations.
@@ -119,6 +132,7 @@ impl<'a> Repetitions<'a> {
             {
                 it.loops = it.loops.saturating_add(calls[path as usize]);
             }
+            it.lines.add((key.caller, key.line), sums.time as f64);
             it.templates.add(key.template.as_ref(), sums.time as f64);
             // Of the operations that share a frame, the most frequent has its time.
             for frame in [
@@ -214,8 +228,7 @@ fn of_tag(
     let (&(looping, operation), it) =
         many.filter(|it| gain(it.1) >= least).max_by(|a, b| gain(a.1).total_cmp(&gain(b.1)))?;
 
-    let (((caller, line), _), rounds) = (it.callers.largest()?, rounds(it));
-    let line = Some(line).filter(|&it| it != 0);
+    let ((caller, line), rounds) = (it.caller()?, rounds(it));
     let line_of_loop = line.filter(|_| caller == looping);
     let subject = match (looping, tag) {
         (NONE, Some(tag)) => tag.to_string(),
