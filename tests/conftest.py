@@ -58,6 +58,14 @@ def clean_profiler(recwarn):
         assert "yappi_rs" not in [sys.monitoring.get_tool(tool) for tool in range(6)]
 
 
+@pytest.fixture(autouse=True)
+def no_idle_trio_threads(monkeypatch):
+    """Trio keeps a worker for ten seconds, so that it would end in a later test's profile."""
+    monkeypatch.setattr("trio._core._thread_cache.IDLE_TIMEOUT", 0.5)
+    yield
+    wait_until(lambda: not any(it.name.startswith("Trio thread") for it in threading.enumerate()))
+
+
 @pytest.fixture(params=HOOKS)
 def hook(request):
     return request.param
