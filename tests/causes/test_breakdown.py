@@ -43,6 +43,7 @@ def test_rows_have_the_calling_lines_in_every_form(folder):
 @pytest.mark.parametrize("tag", [None, "request"])
 def test_the_profilers_cost_in_awaited_work_is_shown_as_that(folder, tag):
     def score():
+        time.sleep(0.1)  # Or, without a GIL, a busy machine may end it before it is waited for.
         for _ in range(300_000):
             leaf()
 

@@ -79,12 +79,15 @@ def test_each_kind_of_row_has_each_cause(recording, probes_only):
     profile = yrs.snapshot()
     (thread,), lines = profile.thread_stats(tag="all"), list(profile.line_stats())
     (node,) = (it for it in nodes(profile.call_tree()) if it["name"] == "work")
+    # Without a GIL, the thread may also wait for one of the interpreter's locks outside `work`.
+    outside = thread.wall_ttot - row("work").wall_ttot
     for cause, line in zip(("sleep", "io", "lock"), lines, strict=True):
-        found = [getattr(it, f"{cause}_ttot") for it in (row("work"), thread, line)]
+        field = f"{cause}_ttot"
         # A busy machine is late in waking the thread, and the wait is then truly longer.
-        assert all(
-            LONG * 0.9 < it <= line.wall_ttot * 1.1 for it in [*found, node[f"{cause}_ttot"]]
-        )
+        least, most = LONG * 0.9, line.wall_ttot * 1.1
+        for found in getattr(row("work"), field), getattr(line, field), node[field]:
+            assert least < found <= most
+        assert least < getattr(thread, field) <= most + outside
     assert (row("work").sleep_tsub > 0) == probes_only
 
 
