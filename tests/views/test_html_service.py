@@ -15,7 +15,7 @@ from browsing import (
     rows,
     settle,
 )
-from helpers import ROOT, cli, expect, times_waits
+from helpers import ROOT, cli, expect, times_waits, wait_for_redraw
 
 pytestmark = times_waits
 SOURCE = (ROOT / "tests" / "routes.py").read_text().splitlines()
@@ -150,8 +150,10 @@ def test_no_figure_is_cut(report, width):
 def test_the_evidence_is_inside_firefoxs_window(service, firefox):
     firefox.set_window_size(1280, 800)
     firefox.get(Path(service, "report.html").as_uri())
+    wait_for_redraw(firefox)
     firefox.find_element("xpath", "//*[@id='routes']//td[.='GET /wait']").click()
     firefox.find_element("css selector", "#findings button").click()
+    wait_for_redraw(firefox)
     for part in "tr.marked", "#evidence":
         shown = firefox.find_element("css selector", part)
         assert firefox.execute_script(f"return ({IS_IN_WINDOW})(arguments[0])", shown)
