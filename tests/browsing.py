@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yappi_rs as yrs
 
+THREE_FRAMES = "async () => { for (const _ of 'abc') await new Promise(requestAnimationFrame) }"
 IS_IN_WINDOW = """it => {
     const { left, right, top, bottom } = it.getBoundingClientRect();
     const seen = (y) => it.contains(document.elementFromPoint((left + right) / 2, y));
@@ -61,4 +62,9 @@ def assert_no_figure_is_cut(page):
 
 def settle(page):
     """Waits until the page has answered a change of size."""
-    page.evaluate("async () => { for (const _ of 'abc') await new Promise(requestAnimationFrame) }")
+    page.evaluate(THREE_FRAMES)
+
+
+def settle_firefox(driver):
+    """The same through Selenium. A scroll bar that appears is also a change of size."""
+    driver.execute_script(f"return ({THREE_FRAMES})()")

@@ -240,12 +240,6 @@ def wait_until(condition, seconds=60):
     return result
 
 
-def wait_for_redraw(driver):
-    """A report is redrawn in the frame after its width changes, as when a scroll bar appears."""
-    for _ in range(3):
-        driver.execute_async_script("requestAnimationFrame(arguments[0])")
-
-
 def show(*arguments):
     """The answer as JSON, after checking that the text form works too."""
     assert cli("show", *arguments).stdout

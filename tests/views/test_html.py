@@ -10,8 +10,18 @@ import types
 from pathlib import Path
 
 import pytest
-from browsing import assert_in_window, choose_thread, figure, frame, open_report, row, rows, settle
-from helpers import cli, expect, leaf, profile_of, show, times_waits, wait_for_redraw, write
+from browsing import (
+    assert_in_window,
+    choose_thread,
+    figure,
+    frame,
+    open_report,
+    row,
+    rows,
+    settle,
+    settle_firefox,
+)
+from helpers import cli, expect, leaf, profile_of, show, times_waits, write
 from shop import MARKUP
 
 import yappi_rs as yrs
@@ -480,11 +490,11 @@ def test_inline_in_a_notebook(page, folder):
 def test_firefox(shop, firefox, folder):
     yrs.export(shop, "report.html")
     firefox.get(Path("report.html").absolute().as_uri())
-    wait_for_redraw(firefox)
+    settle_firefox(firefox)
     firefox.find_element("xpath", "//*[@id='flame']//*[.='compute']").click()
     assert firefox.find_element("id", "flame-status").text == "zoomed to compute"
     chosen = firefox.find_element("css selector", "#functions .chosen")
     assert chosen.get_attribute("textContent").startswith("compute")
     firefox.back()
-    wait_for_redraw(firefox)
+    settle_firefox(firefox)
     assert firefox.find_element("id", "flame-status").text == "click a frame to zoom"

@@ -14,8 +14,9 @@ from browsing import (
     row,
     rows,
     settle,
+    settle_firefox,
 )
-from helpers import ROOT, cli, expect, times_waits, wait_for_redraw
+from helpers import ROOT, cli, expect, times_waits
 
 pytestmark = times_waits
 SOURCE = (ROOT / "tests" / "routes.py").read_text().splitlines()
@@ -150,10 +151,10 @@ def test_no_figure_is_cut(report, width):
 def test_the_evidence_is_inside_firefoxs_window(service, firefox):
     firefox.set_window_size(1280, 800)
     firefox.get(Path(service, "report.html").as_uri())
-    wait_for_redraw(firefox)
+    settle_firefox(firefox)
     firefox.find_element("xpath", "//*[@id='routes']//td[.='GET /wait']").click()
     firefox.find_element("css selector", "#findings button").click()
-    wait_for_redraw(firefox)
+    settle_firefox(firefox)
     for part in "tr.marked", "#evidence":
         shown = firefox.find_element("css selector", part)
         assert firefox.execute_script(f"return ({IS_IN_WINDOW})(arguments[0])", shown)
